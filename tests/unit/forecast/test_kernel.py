@@ -1,16 +1,34 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 from torch import nn
 from torch.testing import assert_close
+from torch.utils._pytree import tree_map_only
 
 from advbook import forecast
 from advbook.core.seeds import seeded
-from advbook.forecast.fused.lstm import FusedLSTM
+from advbook.forecast.fused.lstm import FusedLSTM, fastest
 from advbook.forecast.interface import frozen
 from advbook.forecast.likelihoods import LINKS, Gaussian
 from advbook.forecast.networks import LSTM
 from toy_models import prices, untrained
+
+
+class fused_on:
+    """The device's kernel, called with tensors on the CPU."""
+
+    def __init__(self, device, network):
+        self.device, self.network = device, fastest(copy.deepcopy(network).to(device))
+        assert isinstance(self.network, FusedLSTM)
+
+    def __getattr__(self, name):
+        def call(*arguments):
+            moved = tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), arguments)
+            return tree_map_only(torch.Tensor, torch.Tensor.cpu, getattr(self.network, name)(*moved))
+
+        return call
 
 
 def with_gradients(outputs, leaves):
@@ -31,7 +49,9 @@ def with_gradients(outputs, leaves):
         (6, 2, 0, 2, 3, 20, 1e12),
     ],
 )
-def test_values_and_gradients_match_torch_lstm(hidden, layers, extra, outputs, sequences, steps, size):
+def test_values_and_gradients_match_torch_lstm(
+    hidden, layers, extra, outputs, sequences, steps, size, device
+):
     with seeded(0):
         network, truth = (
             LSTM(1 + extra, outputs, hidden, layers),
@@ -44,7 +64,7 @@ def test_values_and_gradients_match_torch_lstm(hidden, layers, extra, outputs, s
     for mine, theirs in zip(network.layers.parameters(), truth.parameters(), strict=True):
         theirs.data = mine.data.double()
 
-    params, end = FusedLSTM(network).read(start, inputs, covariates)
+    params, end = fused_on(device, network).read(start, inputs, covariates)
     features = torch.cat([inputs[..., None], covariates], -1).double()
     _, state = truth(features, tuple(start.double().permute(2, 1, 0, 3)))
     expected_end = torch.stack(state).permute(2, 1, 0, 3).float()
@@ -57,19 +77,19 @@ def test_values_and_gradients_match_torch_lstm(hidden, layers, extra, outputs, s
 
 
 @pytest.mark.parametrize("link", LINKS)
-def test_feeding_draws_back_matches_the_torch_loop(link):
+def test_feeding_draws_back_matches_the_torch_loop(link, device):
     with seeded(0):
         network, start = LSTM(3, 2, 11, 2), torch.randn(5, 2, 2, 11, requires_grad=True)
         noise, covariates = torch.randn(35, 8, requires_grad=True), torch.randn(5, 7, 2)
     network.head.weight.data *= 5
     arguments = (start, noise, covariates, Gaussian(LINKS[link]), torch.ones(35, 1), True)
     fused, plain = (
-        with_gradients(n.generate(*arguments), [start, noise]) for n in (FusedLSTM(network), network)
+        with_gradients(n.generate(*arguments), [start, noise]) for n in (fused_on(device, network), network)
     )
     assert_close(fused, plain, atol=2e-4, rtol=2e-4)
 
 
-def test_filling_missing_inputs_matches_the_torch_loop():
+def test_filling_missing_inputs_matches_the_torch_loop(device):
     with seeded(0):
         network, inputs, missing = (
             LSTM(1, 2, 9, 3),
@@ -77,19 +97,22 @@ def test_filling_missing_inputs_matches_the_torch_loop():
             torch.rand(6, 15) < 0.3,
         )
     missing[:, 0] = False
-    fused, plain = (n.fill(inputs, None, missing, Gaussian()) for n in (FusedLSTM(network), network))
+    fused, plain = (n.fill(inputs, None, missing, Gaussian()) for n in (fused_on(device, network), network))
     assert_close(with_gradients(fused, [inputs]), with_gradients(plain, [inputs]), atol=5e-5, rtol=1e-4)
 
 
-def test_a_nan_stays_in_its_own_sequence():
+def test_a_nan_stays_in_its_own_sequence(device):
     inputs = torch.ones(4, 6)
     inputs[1, 2] = np.nan
-    _, end = FusedLSTM(untrained().network).read(None, inputs, None)
+    _, end = fused_on(device, untrained().network).read(None, inputs, None)
     assert end.isnan().flatten(1).any(1).tolist() == [False, True, False, False]
 
 
-def test_a_reused_tape_does_not_spoil_a_pass_that_is_still_open():
-    network, leaf = FusedLSTM(untrained().network), torch.linspace(-1, 1, 12).view(2, 6).requires_grad_()
+def test_a_reused_tape_does_not_spoil_a_pass_that_is_still_open(device):
+    network, leaf = (
+        fused_on(device, untrained().network),
+        torch.linspace(-1, 1, 12).view(2, 6).requires_grad_(),
+    )
     (alone,) = torch.autograd.grad(network.read(None, leaf, None)[0].sum(), leaf)
     first, _ = network.read(None, leaf, None)
     network.read(None, 5 * leaf, None)
@@ -111,6 +134,8 @@ def test_every_path_gives_the_same_answer(likelihood, dtype, device):
         fused = call(model.float(), prices(), gain, samples=64, device="cpu")
         with forecast.torch_path():
             plain = call(model.to(dtype), prices(), gain, samples=64, device=device)
+        here = call(model.float(), prices(), gain, samples=64, device=device)
+        np.testing.assert_allclose(here, fused, atol=2e-6, rtol=1e-3)
         np.testing.assert_allclose(plain, fused, atol=2e-6, rtol=1e-3 if device == "cpu" else 1e-2)
 
 

@@ -16,3 +16,10 @@ def resolve_device(device: str | torch.device = "auto") -> torch.device:
     if chosen.type == "cuda" and not torch.cuda.is_available():
         raise InputError(f"device is {device!r}, but torch finds no CUDA device. Use 'cpu' or 'auto'.")
     return chosen
+
+
+def room(device: torch.device) -> int:
+    """How many times a CPU's chunk of work the device takes at once: one for each 2 GB of a card, up to 32."""
+    if device.type != "cuda":
+        return 1
+    return min(max(torch.cuda.get_device_properties(device).total_memory // 2**31, 1), 32)

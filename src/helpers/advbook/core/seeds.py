@@ -8,13 +8,17 @@ import hashlib
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numba
 import numpy as np
 import pandas as pd
 import torch
+from numba.extending import register_jitable
 
 from advbook.core.errors import whole_number
+
+_CPU, _GOLDEN = torch.device("cpu"), -0x61C8864680B583EB
 
 
 def row_keys(identity: pd.DataFrame) -> np.ndarray:
@@ -28,25 +32,37 @@ def stream(keys: np.ndarray, seed: int, *purpose: object) -> np.ndarray:
     return keys ^ np.frombuffer(hashlib.blake2b(label.encode(), digest_size=8).digest(), dtype="<u8")
 
 
-def uniform(keys: np.ndarray, *shape: int, skip: int = 0) -> torch.Tensor:
-    """Uniform float32 numbers `(len(keys), *shape)` on the CPU, after each key's first `skip`.
+def uniform(keys: np.ndarray, *shape: int, skip: int = 0, device: torch.device = _CPU) -> torch.Tensor:
+    """Uniform float32 numbers `(len(keys), *shape)`, after each key's first `skip`.
 
     They lie strictly inside (0, 1) on a grid that is symmetric about 1/2, so `1 - u` is exact.
     """
-    return torch.from_numpy(_splitmix(keys, skip, math.prod(shape))).reshape(len(keys), *shape)
+    count = math.prod(shape)
+    if device.type == "cpu":
+        return torch.from_numpy(_uniform_rows(keys, skip, count)).reshape(len(keys), *shape)
+    counters = torch.arange(skip + 1, skip + 1 + count, device=device) * _GOLDEN
+    states = torch.tensor(keys.view(np.int64), device=device)[:, None] + counters
+    return ((_splitmix(states).float() + 0.5) * 2.0**-23).reshape(len(keys), *shape)
+
+
+@register_jitable
+def _splitmix(z: Any) -> Any:
+    """The top 23 bits of SplitMix64 (Steele, Lea and Flood, 2014), for an int64 or a tensor of them.
+
+    A library generator for each row would cost more to construct than a step of the attack costs to run.
+    """
+    z = (z ^ ((z >> 30) & 0x3FFFFFFFF)) * -0x40A7B892E31B1A47
+    z = (z ^ ((z >> 27) & 0x1FFFFFFFFF)) * -0x6B2FB644ECCEEE15
+    return (z >> 41) & 0x7FFFFF
 
 
 @numba.njit(cache=True, nogil=True)
-def _splitmix(keys: np.ndarray, skip: int, count: int) -> np.ndarray:
-    # SplitMix64 (Steele, Lea and Flood, 2014). A library generator for each row would cost more
-    # to construct than a step of the attack costs to run.
+def _uniform_rows(keys: np.ndarray, skip: int, count: int) -> np.ndarray:
     out = np.empty((len(keys), count), np.float32)
     for row in range(len(keys)):
         for i in range(count):
-            z = keys[row] + np.uint64(skip + i + 1) * np.uint64(0x9E3779B97F4A7C15)
-            z = (z ^ (z >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-            z = (z ^ (z >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-            out[row, i] = (np.float32(np.int32(z >> np.uint64(41))) + np.float32(0.5)) * np.float32(2.0**-23)
+            state = np.int64(keys[row] + np.uint64(skip + i + 1) * np.uint64(_GOLDEN))
+            out[row, i] = (np.float32(np.int32(_splitmix(state))) + np.float32(0.5)) * np.float32(2.0**-23)
     return out
 
 

@@ -21,7 +21,7 @@ from advbook.forecast.windows import Batch
 
 LEAST_EFFECTIVE_SAMPLES = 50
 WINDOWS_PER_BATCH = 512
-_VALUES_PER_CHUNK = 2**18  # steps of sampled paths held at once
+_VALUES_PER_CHUNK = 2**19  # steps of sampled paths held at once
 
 
 def checked_samples(samples: object, question: Question, reduced: bool = True) -> int:
@@ -35,7 +35,7 @@ def sample_chunks(
 ) -> Iterator[tuple[slice, Tensor]]:
     """The noise for `samples` paths of each window, a bounded part at a time, with each part's place."""
     whole = question.model.samples_at_once
-    size = max(_VALUES_PER_CHUNK // (len(keys) * question.horizon) // whole, 1) * whole
+    size = max(question.room * _VALUES_PER_CHUNK // (len(keys) * question.horizon) // whole, 1) * whole
     with progress(samples, "Sampling", "path") as bar:
         for done in range(0, samples, size):
             count = min(size, samples - done)
@@ -126,7 +126,7 @@ def expect(
     windows = question.windows(history, origins)
     samples = checked_samples(samples, question, reduce_variance)
     columns, parts = ["mean", "low", "high", "effective_samples"], []
-    for batch in windows.batches(WINDOWS_PER_BATCH, "Forecasting"):
+    for batch in windows.batches(question.room * WINDOWS_PER_BATCH, "Forecasting"):
         keys = stream(batch.keys, seed, "expect")
         estimates = estimate(
             question, batch, [batch.values], keys, samples, PAIRED if reduce_variance else PLAIN

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from torch import Tensor
 
+from advbook.core.devices import room
 from advbook.core.errors import InputError
 from advbook.forecast.interface import Model
 from advbook.forecast.noise import Scheme
@@ -29,6 +30,8 @@ class Question:
         if given is not None and not isinstance(given, Observation):
             raise InputError(f"given must be an observation such as RatioEquals(10, 1.0), not {given!r}.")
         self.model, self.statistic = model, as_statistic(statistic, model.horizon)
+        self.like = model.like
+        self.room = room(self.like.device)
         parts = given.parts if given else ()
         self.exact = [part for part in parts if isinstance(part, ValueEquals)]
         self.weighted = [part for part in parts if isinstance(part, Weighted)]
@@ -68,14 +71,13 @@ class Question:
     def windows_per_chunk(self, samples: int) -> int:
         """How many windows, with that many samples each, one pass may hold."""
         steps = self.model.context + samples * self.horizon
-        count = max(CHUNK_FLOATS // (steps * self.model.floats_per_step), 1)
+        count = max(self.room * CHUNK_FLOATS // (steps * self.model.floats_per_step), 1)
         return count - count % 64 or count  # whole blocks of the kernel
 
     def noise(self, keys: np.ndarray, samples: int, scheme: Scheme, skip: int = 0) -> Tensor:
         """The likelihood's noise `(W, samples, H)`, after the first `skip` samples."""
-        return self.model.likelihood.noise(
-            scheme.uniforms(keys, samples, self.horizon, skip).to(self.model.like)
-        )
+        uniforms = scheme.uniforms(keys, samples, self.horizon, skip, self.like.device)
+        return self.model.likelihood.noise(uniforms.to(self.like))
 
     def pins(self, history: Tensor, batch: Batch) -> dict[int, Tensor]:
         """The raw value `(W,)` that each exactly observed step must have."""

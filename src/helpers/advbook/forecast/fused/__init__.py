@@ -1,1 +1,1 @@
-"""The LSTM as one compiled pass forward and one pass back to its inputs, for float32 on the CPU."""
+"""The LSTM as one compiled pass forward and one pass back to its inputs, in float32: numba or Triton."""

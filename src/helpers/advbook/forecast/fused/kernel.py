@@ -2,7 +2,7 @@
 
 A block keeps its activations as rows of lanes, `[covariates, input, h of layer 0, h of layer 1, ...]`,
 so that each layer, and the head, reads one run of adjacent rows. Every matrix is packed by
-`lstm._pack` in panels of four outputs.
+`cpu._pack` in panels of four outputs.
 
 numba keys its cache on this file alone: after editing `simd.py`, touch this file too.
 """
@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numba import njit, prange
 
+from advbook.forecast.fused.passes import TAPE_ROWS
 from advbook.forecast.fused.simd import LANES, clamp, flushed, fma, load, rows, spread, store, tanh
 
 Array = np.ndarray
-TAPE_ROWS = 5  # for each unit and step: the four gates and the previous cell
 
 
 @njit(forceinline=True)
@@ -257,13 +257,7 @@ def forward(
     end: Array,
     tape: Array,
 ) -> None:
-    """Read `inputs` `(N, T)` from the states `start`, and fill `params`, `end` and `tape`.
-
-    `start` is `(N / k, layers, 2, hidden)` and `covariates` `(N / m, T, C)`: each row serves a run of
-    sequences. Where `drawn` `(N, T)` is set, the input is noise, and the value read is
-    `location + scale * noise`. `params` is `(P, N, T + 1)`, or `(P, N, 1)` for the last step alone
-    when nothing is drawn. An empty `drawn`, `end` or `tape` is skipped.
-    """
+    """`Passes.forward`."""
     for block in prange((len(inputs) + LANES - 1) // LANES):
         _forward_block(
             np.intp(block), weights, offsets, softplus, start, inputs, drawn, covariates, params, end, tape
@@ -284,7 +278,7 @@ def backward(
     d_inputs: Array,
     d_start: Array,
 ) -> None:
-    """Fill `d_inputs` and `d_start`, one row a sequence. An empty `d_params` or `d_end` means zeros."""
+    """`Passes.backward`, into `d_inputs` and `d_start`."""
     for block in prange((len(inputs) + LANES - 1) // LANES):
         _backward_block(
             np.intp(block),
