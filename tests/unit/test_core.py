@@ -57,3 +57,15 @@ def test_a_model_is_trained_again_only_for_other_inputs_or_a_damaged_file(tmp_pa
     assert [times_trained(prices(), 0), times_trained(prices(), 0)] == [2, 2]
     assert [times_trained(prices(), 1), times_trained(prices() * 1.0001, 0)] == [3, 4]
     assert times_trained(prices().add_prefix("x"), 0) == 5
+
+
+def test_uniform_numbers_are_splitmix64_on_every_device(device):
+    def truth(key, counter):
+        z = (key + counter * 0x9E3779B97F4A7C15) % 2**64
+        z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9 % 2**64
+        z = (z ^ z >> 27) * 0x94D049BB133111EB % 2**64
+        return ((z >> 41) + 0.5) / 2**23
+
+    keys = [0, 5, 2**63 + 7, 2**64 - 3]
+    found = uniform(np.array(keys, np.uint64), 40, skip=3, device=torch.device(device))
+    assert found.tolist() == [[truth(key, counter) for counter in range(4, 44)] for key in keys]

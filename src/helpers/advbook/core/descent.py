@@ -24,7 +24,7 @@ class Schedule:
 
 
 def descend(
-    gradient: Callable[[Tensor, int], Tensor],
+    gradient: Callable[[Tensor, int], Tensor | None],
     start: Tensor,
     radius: Tensor | float,
     ball: Ball,
@@ -34,13 +34,15 @@ def descend(
 ) -> Tensor:
     """Walk downhill from `start`, `(rows, coordinates)`, and return the last point.
 
-    `gradient(point, step)` gives the loss's gradient. It sees every point but the last, so it can
-    record the best one. `constrain` maps a point of the ball to one that the problem allows.
+    `gradient(point, step)` gives the loss's gradient, or `None` to stop. It sees every point but the last,
+    so it can record the best one. `constrain` maps a point of the ball to one that the problem allows.
     Steps are shares of `reach`, which is the radius unless given.
     """
     point, velocity = start, torch.zeros_like(start)
     reach = radius if reach is None else reach
     for step in range(schedule.steps):
-        velocity = ball.steepest(gradient(point, step)).add_(velocity, alpha=schedule.momentum)
+        if (slope := gradient(point, step)) is None:
+            break
+        velocity = ball.steepest(slope).add_(velocity, alpha=schedule.momentum)
         point = constrain(ball.project(point - velocity * (schedule.length(step) * reach), radius))
     return point

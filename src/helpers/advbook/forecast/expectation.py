@@ -1,6 +1,7 @@
 """Expectations of a statistic by Monte Carlo (Equations 5 and 6)."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -53,14 +54,29 @@ def estimate(
     scheme: Scheme = PAIRED,
 ) -> Estimates:
     """The expectation for each of several versions of the batch's histories, on the same noise."""
-    states = [question.model.encode(history, batch) for history in histories]
+    # A version's window is run only where it differs from the version before.
+    fresh = [np.arange(len(batch))] + [
+        np.flatnonzero((old.nan_to_num() != new.nan_to_num()).any(-1).cpu().numpy())
+        for old, new in pairwise(histories)
+    ]
+    versions = [
+        (rows, history, batch) if len(rows) == len(batch) else (rows, history[rows], batch[rows])
+        for rows, history in zip(fresh, histories, strict=True)
+    ]
+    states = [question.model.encode(history, part) if len(part) else None for _, history, part in versions]
     tally = Tally(group=2 if scheme.reduced else 1)
     for _, noise in sample_chunks(question, keys, samples, scheme):
-        pairs = zip(states, histories, strict=True)
-        values, weights = zip(
-            *(question.samples(*pair, batch, noise, scheme.reduced) for pair in pairs), strict=True
+        found = noise.new_empty(
+            1 + question.conditional, len(histories), *noise.shape[:2], dtype=torch.float64
         )
-        tally.add(torch.stack(values), torch.stack(weights) if question.conditional else None)
+        for version, ((rows, history, part), state) in enumerate(zip(versions, states, strict=True)):
+            places = slice(None) if len(rows) == len(batch) else rows
+            found[:, version] = found[:, version - 1]
+            if len(rows):
+                parts = question.samples(state, history, part, noise[places], scheme.reduced)
+                for into, values in zip(found, (one for one in parts if one is not None), strict=True):
+                    into[version, places] = values.double()
+        tally.add(found[0], found[1] if question.conditional else None)
     return tally.estimates(question.model.likelihood.random)
 
 

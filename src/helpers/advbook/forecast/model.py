@@ -108,6 +108,8 @@ class Forecaster(Model):
     def encode(self, history: Tensor, batch: Batch) -> State:
         anchor = self.anchor(history, batch)
         inputs = self.preprocessing.inputs(history, anchor)
+        if "memory" in batch.extras:  # of what came before a history that `recent` cut short
+            return State(self.network.advance(batch.extras["memory"], inputs, None), anchor[:, None], None)
         count = inputs.shape[1]
         features = self.features(batch, count)
         missing = self.preprocessing.missing(history)

@@ -42,12 +42,16 @@ class Network(nn.Module):
         """
         raise NotImplementedError
 
+    def advance(self, memory: Any, inputs: Tensor, covariates: Tensor | None) -> Any:
+        """The memory alone after `read`."""
+        return self.read(memory, inputs, covariates)[1]
+
     def absorb(
         self, inputs: Tensor, covariates: Tensor | None, missing: Tensor | None, likelihood: Likelihood
     ) -> Any:
         """The memory after a history."""
         if missing is None:
-            return self.read(None, inputs, covariates)[1]
+            return self.advance(None, inputs, covariates)
         return self.fill(inputs, covariates, missing, likelihood)[1]
 
     def fill(

@@ -38,7 +38,7 @@ class Norm:
         return np.where(windows.domain.movable(history), self.unit(history), 0)
 
     def apply(self, windows: Windows, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
-        """The attacked histories that the user gets."""
+        """The attacked histories that the user gets. `delta` may have a first axis for the budgets."""
         return np.maximum(windows.exact(rows) + delta * self.units(windows, rows), windows.lowest(rows))
 
 

@@ -20,6 +20,8 @@ from advbook.forecast.norms import Norm
 from advbook.forecast.question import Question
 from advbook.forecast.windows import Batch
 
+_ROUGH_SAMPLES = 16
+
 
 class Problem:
     """`targets` `(W,)` is infinite for an attack in a direction. A gain is a move toward the target."""
@@ -40,11 +42,20 @@ class Problem:
         self.units, self.floor = (
             batch.values.new_tensor(a) for a in (units, room / np.where(units > 0, units, 1))
         )
-        clean = self._compare(batch, batch.values)
+        clean = self._compare(batch, batch.values, samples)
         refuse_unreliable(clean, question, batch, 2 * samples)
         self.clean = clean.mean[0]
+        self._few = min(_ROUGH_SAMPLES, samples) if question.steadied else samples
+        self._rough_clean = (
+            self._compare(batch, batch.values, self._few).mean[0] if self._few < samples else self.clean
+        )
         self.side = np.where(targets < self.clean, -1.0, 1.0)
         self.wanted = np.abs(targets - self.clean)  # the gain that meets the target
+
+    @property
+    def width(self) -> int:
+        """How many values of a window a perturbation covers."""
+        return self.units.shape[1]
 
     def constrain(self, rows: np.ndarray, delta: Tensor) -> Tensor:
         """The nearest perturbation that keeps each value above its floor."""
@@ -58,9 +69,9 @@ class Problem:
         batch = self.batch[rows]
         return batch, torch.addcmul(batch.values, delta, self.units[rows])
 
-    def _compare(self, batch: Batch, history: Tensor) -> Estimates:
+    def _compare(self, batch: Batch, history: Tensor, samples: int) -> Estimates:
         keys = stream(batch.keys, self.seed, "compare")
-        return estimate(self.question, batch, [history], keys, self.samples, STRATIFIED)
+        return estimate(self.question, batch, [history], keys, samples, STRATIFIED)
 
     def slope(
         self, estimator: Estimator, rows: np.ndarray, delta: Tensor, samples: int, *step: object
@@ -81,13 +92,24 @@ class Problem:
             mean = Pathwise()(self.question, batch, history, keys, samples)
         return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf)
 
-    def gain(self, rows: np.ndarray, delta: Tensor) -> np.ndarray:
-        """The gain on the samples for comparing, and minus infinity where it cannot be estimated."""
-        found = self._compare(*self._attacked(rows, delta))
+    def _gain(self, rows: np.ndarray, delta: Tensor, samples: int, clean: np.ndarray) -> np.ndarray:
+        found = self._compare(*self._attacked(rows, delta), samples)
         sound = np.isfinite(found.mean[0])
         if self.question.conditional:
             sound &= found.effective_samples[0] >= LEAST_EFFECTIVE_SAMPLES
-        return np.where(sound, self.side[rows] * (found.mean[0] - self.clean[rows]), -np.inf)
+        return np.where(sound, self.side[rows] * (found.mean[0] - clean[rows]), -np.inf)
+
+    def gain(self, rows: np.ndarray, delta: Tensor, rough: bool = False) -> np.ndarray:
+        """The gain on the samples for comparing, and minus infinity where it cannot be estimated.
+
+        A `rough` one takes fewer samples where the control variate allows, unless it comes close to the target.
+        """
+        if not rough or self._few == self.samples:
+            return self._gain(rows, delta, self.samples, self.clean)
+        gain = self._gain(rows, delta, self._few, self._rough_clean)
+        if (close := np.abs(gain - self.wanted[rows]) < 0.1 * self.wanted[rows]).any():
+            gain[close] = self._gain(rows[close], delta[close], self.samples, self.clean)
+        return gain
 
     def merit(self, rows: np.ndarray, gain: np.ndarray) -> np.ndarray:
         """By how much a gain shortens the distance to the target. Going past it counts against."""

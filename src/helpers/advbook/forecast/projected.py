@@ -1,41 +1,45 @@
 """The default attack: descent on the ball itself, through a ladder of rising budgets."""
 
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from advbook.core.budgets import L2
-from advbook.core.descent import Schedule, descend
+from advbook.core.descent import Schedule
 from advbook.core.errors import whole_number
 from advbook.forecast.best import Best
 from advbook.forecast.domains import PRICES
 from advbook.forecast.estimators import Estimator
 from advbook.forecast.problem import Problem
+from advbook.forecast.recent import recent
+from advbook.forecast.walk import Walker
 
 _UNIT = L2().steepest
 # The cosine between a candidate's gradient and the clean one sets the effort: one step above the
 # first of these, a few steps above the second, and the full search below it.
 _LINEAR, _BENT = 0.97, 0.8
+_STRIDE = 2.6  # the most that one rung's radius is of the last
+_LOST = 0.02  # a window that loses this share of its slope with the old values is searched with them too
 
 
 def ladder(budgets: tuple[float, ...]) -> list[float]:
-    """The budgets above zero, with up to three halvings below each that has no near neighbour there."""
-    rungs = [0.0]
-    for budget in filter(None, budgets):
-        rungs += [rung for rung in (budget / 8, budget / 4, budget / 2) if rung > 1.3 * rungs[-1]] + [budget]
-    return rungs[1:]
+    """Radii from well below the least budget up to the largest: budgets a stride apart, or else halvings."""
+    rungs = [budgets[-1]]
+    while rungs[0] > min(filter(None, budgets)) / 3:
+        below = [budget for budget in budgets if rungs[0] / _STRIDE <= budget < rungs[0] / 1.4]
+        rungs.insert(0, below[0] if below else rungs[0] / 2)
+    return rungs
 
 
 @dataclass(frozen=True)
 class Projected:
-    """Each budget starts from the last one's winner. A window that meets its target is dropped.
+    """Each budget starts from the winners of a smaller and of a larger one. A window that meets its target is dropped.
 
     Attributes:
-        steps: for each budget at which the model no longer answers linearly. By default 32 for a model of
-            prices, and 64 for any other: a forecast that rests on many old values takes longer to converge.
+        steps: about how many for each rung at which the model no longer answers linearly. By default 32 for a model of
+            prices, and 96 for any other: a forecast that rests on many old values takes longer to converge.
         samples: for each gradient. By default 4 to 256, by the estimator and the statistic.
     """
 
@@ -51,109 +55,114 @@ class Projected:
     def search(
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
-        best, steps = Best(problem), self.steps or (32 if problem.question.model.domain == PRICES else 64)
-        found = {0.0: best.delta.clone()}
-        if budgets[-1] > 0:
-            climbs = [
-                _Climb(problem, best, one, self.samples or one.enough(problem.question)) for one in estimators
-            ]
-            problem.refuse_blind([climb.clean_gradient for climb in climbs])
-            for rung in ladder(budgets):
-                for climb in climbs:
-                    climb.rise(rung, steps)
-                if rung in budgets:
-                    found[rung] = best.delta.clone()
-        return torch.stack([found[budget] for budget in budgets])
+        if budgets[-1] == 0:
+            return torch.zeros_like(problem.batch.values)[None]
+        prices = problem.question.model.domain == PRICES
+        steps = self.steps or (32 if prices else 96)
+        rungs, quick = ladder(budgets), recent(problem)
+        best = Best(problem, sorted({*rungs, *filter(None, budgets)}))
+        climbs = [
+            _Climb(problem, quick, best, one, self.samples or one.enough(problem.question), steps)
+            for one in estimators
+        ]
+        problem.refuse_blind([climb.clean_gradient for climb in climbs])
+        places = best.radii.searchsorted(rungs)
+        for below, rung in zip([-1, *places], places, strict=False):
+            for climb in climbs:
+                climb.rise(below, rung)
+        for climb in climbs:
+            climb.step_back(places)
+            climb.fill(places)
+            climb.finish(restart_top=not prices)
+        return best.winners(budgets)
 
 
 class _Climb:
-    """One estimator's way up the ladder."""
+    """One estimator's way up the ladder. Most steps are taken on `quick`, the recent part of the problem."""
 
-    def __init__(self, problem: Problem, best: Best, estimator: Estimator, samples: int) -> None:
-        self.problem, self.best, self.estimator, self.samples = problem, best, estimator, samples
-        self.clean_gradient = problem.slope(estimator, problem.rows, best.delta, 16 * samples, "clean")[1]
+    def __init__(
+        self, problem: Problem, quick: Problem, best: Best, estimator: Estimator, samples: int, steps: int
+    ) -> None:
+        self.best, self.steps, zero = best, steps, torch.zeros_like(problem.batch.values)
+        self.clean_gradient = problem.slope(estimator, problem.rows, zero, 16 * samples, "clean")[1]
+        self.whole, self.quick = (
+            Walker(one, best, estimator, samples, self.clean_gradient) for one in (problem, quick)
+        )
+        self.clean = self.clean_gradient[:, -quick.width :] * (quick.units > 0)
         # Gradients on the same few samples differ from this one by the model's bend, not by noise.
-        self.clean_probe = problem.slope(estimator, problem.rows, best.delta, samples, "probe")[1]
-        self.radius, self.restarted = 0.0, np.zeros(len(problem.rows), bool)
+        self.clean_probe = quick.slope(estimator, problem.rows, zero[:, -quick.width :], samples, "probe")[1]
+        self.bent, self.stalled = np.zeros((2, *best.open.shape), bool)
 
-    def rise(self, radius: float, steps: int) -> None:
-        """Offer candidates of norm `radius` for the windows that are still open."""
-        problem, best, ball = self.problem, self.best, self.problem.ball
-        growth, self.radius = radius / (self.radius or radius), radius
-        if not len(rows := np.flatnonzero(best.open)):
-            return
-        clean, winner = self.clean_gradient[rows], best.delta[rows]
-        start = torch.where(winner.any(-1, keepdim=True), winner * growth, radius * ball.steepest(clean))
-        start = problem.constrain(rows, ball.project(start, radius))
-        gradient = (
-            clean
-            + problem.slope(self.estimator, rows, start, self.samples, "probe")[1]
-            - self.clean_probe[rows]
-        )
-        free = radius * ball.steepest(problem.unblocked(rows, 0 * gradient, gradient))
+    def _inside(self, rungs: np.ndarray | int, rows: np.ndarray, delta: Tensor) -> Tensor:
+        problem = self.quick.problem
+        return problem.constrain(rows, problem.ball.project(delta, self.quick.radius(rungs, rows)))
+
+    def _aim(self, rows: np.ndarray, start: Tensor, radius: Tensor | float) -> tuple[Tensor, np.ndarray]:
+        """The point of the ball that the gradient at `start` aims at, and that gradient's cosine with the clean one."""
+        problem, clean = self.quick.problem, self.clean[rows]
+        gradient = clean + self.quick.probe(rows, start) - self.clean_probe[rows]
+        free = radius * problem.ball.steepest(problem.unblocked(rows, 0 * gradient, gradient))
         point = problem.constrain(rows, free)
-        cosine = ((_UNIT(gradient) * _UNIT(clean)).sum(-1) * (point == free).all(-1)).cpu().numpy()
+        return point, ((_UNIT(gradient) * _UNIT(clean)).sum(-1) * (point == free).all(-1)).cpu().numpy()
+
+    def rise(self, below: int, rung: int) -> None:
+        """Search the radius at `rung`, from the winners at `below`, which is -1 at the foot of the ladder."""
+        best, walker, steps = self.best, self.quick, self.steps
+        if not len(rows := np.flatnonzero(best.open[rung])):
+            return
+        radius, winner = best.radii[rung], walker.winners(max(below, 0), rows)
+        growth = radius / best.radii[below] if below >= 0 else 1
+        straight = radius * walker.problem.ball.steepest(self.clean[rows])
+        start = self._inside(rung, rows, torch.where(winner.any(-1, keepdim=True), winner * growth, straight))
+        point, cosine = self._aim(rows, start, radius)
         curved, bent = (cosine >= _BENT) & (cosine < _LINEAR), cosine < _BENT
-        before = best.gain[rows]
-        point[curved] = self._descend(
-            rows[curved], point[curved], "nudge", Schedule(steps // 8, 0.4, 0.1, 0.3)
-        )
+        self.bent[rung, rows], before = bent, best.gain(rung, rows)
+        walker.offer(rung, rows[~bent], point[~bent])
+        walker.walk(rung, rows[curved], point[curved], "nudge", Schedule(steps // 8, 0.4, 0.1, 0.3))
         # Long steps leave a local optimum that suited the smaller budget. Short ones then polish
         # whichever point is best, which may still be the old one.
-        leap, polish = Schedule(steps - steps // 2, 1.0, 0.02, 0.5), Schedule(steps // 2, 0.2, 0.02, 0.7)
-        point[bent] = self._descend(rows[bent], start[bent], "leap", leap)
-        best.offer(rows, point)
+        walker.walk(rung, rows[bent], start[bent], "leap", Schedule(-(-steps // 3), 1.5, 0.02, 0.5))
+        walker.polish(rung, rows[bent], "polish", steps // 4)
+        self.stalled[rung, rows] = bent & (best.gain(rung, rows) < (1 + 0.03 * (growth - 1)) * before)
+
+    def step_back(self, ladder: np.ndarray) -> None:
+        """Search each rung again from the winner above it, which may have found a higher peak."""
+        places, rows = np.nonzero((self.best.open & self.bent)[ladder[:-1]])
+        start = self._inside(ladder[places], rows, self.quick.winners(ladder[places + 1], rows))
+        self.quick.walk(ladder[places], rows, start, "back", Schedule(self.steps // 4, 0.3, 0.02, 0.5), 1.0)
+
+    def fill(self, ladder: np.ndarray) -> None:
+        """Search all budgets that lie between two rungs at once, from the winners of those rungs."""
+        walker, size, between = self.quick, self.quick.problem.ball.size, self.best.open
+        between[ladder] = False
+        rungs, rows = np.nonzero(between)
+        below, above = (ladder[ladder.searchsorted(rungs) - back] for back in (1, 0))
+        low, high = walker.winners(below, rows), walker.winners(above, rows)
+        radius, least, most = (walker.radius(one, rows) for one in (rungs, below, above))
+        share = (radius - least) / (most - least)
+        line = torch.lerp(low, high, share)
+        stretch = torch.lerp(size(low), size(high), share[:, 0]) / size(line).clamp_min(1e-30)
+        walker.offer(rungs, rows, self._inside(rungs, rows, line * stretch[:, None]))
+        bent = self.bent[above, rows]
+        rungs, rows = rungs[bent], rows[bent]
+        walker.offer(rungs, rows, self._inside(rungs, rows, high[bent]))
+        walker.polish(rungs, rows, "fill", self.steps // 4)
+
+    def finish(self, restart_top: bool) -> None:
+        """Search the whole history where the ladder stalled, or where the old values matter."""
+        best, walker = self.best, self.whole
         # A window that a larger budget did not help sits on a peak. Once, look for a higher one:
         # many small steps from zero that move old and recent values alike.
-        stalled = rows[bent & (best.gain[rows] < (1 + 0.03 * (growth - 1)) * before) & ~self.restarted[rows]]
-        if len(stalled := stalled[best.open[stalled]]):
-            self.restarted[stalled] = True
-            crawl = Schedule(3 * steps, 0.15, 0.03, 0.8)
-            best.offer(
-                stalled,
-                self._descend(stalled, 0 * best.delta[stalled], "restart", crawl, self._reach(stalled), 1e-6),
-            )
-        if len(rows := rows[bent & best.open[rows]]):
-            best.offer(rows, self._descend(rows, best.delta[rows], "polish", polish, self._reach(rows), 1.0))
-
-    def _reach(self, rows: np.ndarray) -> Tensor:
-        """How far a gradient stays true: twice the distance at which the clean slope would give the gain so far."""
-        clean = self.clean_gradient[rows]
-        slope = (clean * self.problem.ball.steepest(clean)).sum(-1)
-        reach = (2 * slope.new_tensor(self.best.gain[rows]) / slope).nan_to_num(self.radius)
-        return reach.clamp(0.03 * self.radius, self.radius)[:, None]
-
-    def _descend(
-        self,
-        rows: np.ndarray,
-        start: Tensor,
-        stage: str,
-        schedule: Schedule,
-        reach: Tensor | None = None,
-        damping: float | None = None,
-    ) -> Tensor:
-        """Steps are shares of `reach`, or else of the radius.
-
-        With `damping`, each value's gradient is divided by its running size, as in RMSprop, plus that
-        share of the mean size. Values with faint gradients then move too.
-        """
-        problem, radius, squares = self.problem, self.radius, torch.zeros_like(start)
-        if not len(rows):
-            return start
-
-        def downhill(delta: Tensor, step: int) -> Tensor:
-            _, gradient = problem.slope(self.estimator, rows, delta, self.samples, radius, stage, step)
-            gradient = problem.unblocked(rows, delta, gradient)
-            if isinstance(problem.ball, L2):
-                # What points out of the ball would be projected away, so a step is spent along its surface.
-                outward = delta * (problem.ball.size(delta) > 0.98 * radius)[:, None] / radius
-                gradient = gradient - outward * (gradient * outward).sum(-1, keepdim=True).clamp_min(0)
-            if damping is None:
-                return -gradient
-            gradient = _UNIT(gradient)
-            squares.lerp_(gradient**2, 0.2)
-            return -gradient * (squares + damping * squares.mean(-1, keepdim=True) + 1e-30).rsqrt()
-
-        return descend(
-            downhill, start, radius, problem.ball, schedule, partial(problem.constrain, rows), reach
+        again = self.stalled & (self.stalled.cumsum(0) == 1)
+        again[-1] |= self.bent[-1] & restart_top
+        rungs, rows = np.nonzero(again & best.open)
+        crawl = (
+            Schedule(2 * self.steps, 0.15, 0.03, 0.8)
+            if not restart_top
+            else Schedule(self.steps, 0.3, 0.03, 0.9)
         )
+        walker.walk(rungs, rows, 0 * best.delta(rungs, rows), "restart", crawl, 1e-6)
+        lost = 1 - walker.steepness(self.clean) / walker.steepness(self.clean_gradient)
+        unsettled = (again.cumsum(0) > 0) | (lost > _LOST).cpu().numpy()[:, 0]
+        rungs, rows = np.nonzero(unsettled)
+        walker.polish(rungs, rows, "finish", self.steps // 3)

@@ -44,22 +44,21 @@ class Queries:
     def search(
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
-        best, found, context = Best(problem), [], problem.units.shape[1]
-        answered = ~best.open
-        for radius in budgets:
-            if radius > 0 and len(rows := np.flatnonzero(best.open)):
-                point = best.delta[rows]
+        best, context = Best(problem, budgets), problem.units.shape[1]
+        answered = ~best.open[0]
+        for rung, radius in enumerate(budgets):
+            if radius > 0 and len(rows := np.flatnonzero(best.open[rung])):
+                point = best.delta(rung, rows)
                 for turn in range(self.limit(context) // self._cost(context)):
                     point, moved = self._round(problem, rows, point, radius, turn)
                     answered[rows] |= moved
-                best.offer(rows, point)
-            found.append(best.delta.clone())
+                best.offer(rung, rows, point, problem.gain(rows, point))
         if budgets[-1] > 0 and not answered.any():
             raise InputError(
                 "No change to any value moved the statistic at all, so an attack would prove nothing. Check that "
                 "the forecaster reads the history that it is given, or try larger budgets."
             )
-        return torch.stack(found)
+        return best.winners(budgets)
 
     def _round(
         self, problem: Problem, rows: np.ndarray, point: Tensor, radius: float, turn: int

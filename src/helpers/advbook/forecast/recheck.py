@@ -33,8 +33,7 @@ def recheck(
     """The columns of the result, each `(W, budgets)`, for `deltas` `(budgets, W, context)`."""
     clean, units = batch.windows.exact(batch.rows), norm.units(batch.windows, batch.rows)
     histories, sizes = [batch.values], []
-    for budget, delta in zip(budgets, deltas, strict=True):
-        attacked = norm.apply(batch.windows, batch.rows, delta)
+    for budget, attacked in zip(budgets, norm.apply(batch.windows, batch.rows, deltas), strict=True):
         sizes.append(_size(norm, units, clean, attacked))
         valid = (sizes[-1] <= budget) & ~question.model.domain.refuses(attacked).any(-1)
         if not valid.all():

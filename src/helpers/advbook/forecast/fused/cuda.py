@@ -203,7 +203,7 @@ def _backward(
                 d_x = tl.sum(d_input, 1)[:, None]
                 tl.store(own, d_h)
         at = row * (every_step * steps + 1) + every_step * t
-        apart = sequences.to(tl.int64) * (every_step * steps + 1)
+        apart = tl.cast(sequences, tl.int64) * (every_step * steps + 1)
         feed = tl.load(drawn + row * steps + t, used & (t < steps) & (feeds != 0), 0) != 0
         scale, slope = _scale(tl.load(laws + apart + at, feed & (outputs > 1), 0.0), softplus)
         tl.store(d_inputs + row * steps + t, tl.where(feed, d_x * scale, d_x), used & (t < steps))

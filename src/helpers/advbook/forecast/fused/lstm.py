@@ -77,12 +77,8 @@ class FusedLSTM(Network):
     def read(self, memory: Any, inputs: Tensor, covariates: Tensor | None) -> tuple[Tensor, Any]:
         return self._run(memory, inputs, covariates)
 
-    def absorb(
-        self, inputs: Tensor, covariates: Tensor | None, missing: Tensor | None, likelihood: Likelihood
-    ) -> Any:
-        if missing is None:
-            return self._run(None, inputs, covariates, every_step=False)[1]
-        return super().absorb(inputs, covariates, missing, likelihood)
+    def advance(self, memory: Any, inputs: Tensor, covariates: Tensor | None) -> Any:
+        return self._run(memory, inputs, covariates, every_step=False)[1]
 
     def fill(
         self, inputs: Tensor, covariates: Tensor | None, missing: Tensor, likelihood: Likelihood

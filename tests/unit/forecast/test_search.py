@@ -1,0 +1,70 @@
+"""The default search's shortcuts lose nothing that they claim to keep."""
+
+import numpy as np
+import pytest
+import torch
+
+from advbook import forecast
+from advbook.core.seeds import uniform
+from advbook.forecast.interface import frozen
+from advbook.forecast.norms import NORMS
+from advbook.forecast.problem import Problem
+from advbook.forecast.projected import ladder
+from advbook.forecast.question import Question
+from advbook.forecast.recent import memory_length, recent
+from toy_models import prices, untrained
+
+GAIN, HISTORY = forecast.CumulativeReturn(5), prices(days=200)
+
+
+def forgetting(bias):
+    """An LSTM whose forget gates stand at about `sigmoid(bias)`."""
+    model = untrained(context=200, gain=1)
+    with torch.no_grad():
+        model.network.layers[0].bias_ih_l0[25:50] = bias
+        model.network.layers[0].weight_hh_l0 *= 0.1
+    return model
+
+
+def problem_of(model, statistic=GAIN, device="cpu"):
+    question = Question(frozen(model, device), statistic)
+    batch = question.windows(HISTORY, None).batch(np.arange(3))
+    return Problem(question, batch, NORMS["relative_l2"], np.full(3, np.inf), 64, 0)
+
+
+def test_the_length_follows_the_models_memory():
+    lengths = [memory_length(frozen(forgetting(bias), "cpu"), 5) for bias in (-2, 1, 3)]
+    assert lengths[0] < 8 < lengths[1] < lengths[2] / 2
+
+
+def test_the_recent_problem_has_the_gains_of_the_whole(device):
+    whole = problem_of(forgetting(1), device=device)
+    short = recent(whole)
+    assert short.width < whole.width / 2
+    delta = 0.1 * (uniform(whole.batch.keys, short.width).to(device) - 0.5) * (short.units > 0)
+    padded = torch.nn.functional.pad(delta, (whole.width - short.width, 0))
+    np.testing.assert_allclose(short.gain(whole.rows, delta), whole.gain(whole.rows, padded), atol=1e-6)
+
+
+@pytest.mark.parametrize("bias", [-2, 1, 3, 6])
+@pytest.mark.parametrize(("norm", "dual"), [("l2", 2), ("linf", 1)])
+def test_any_memory_is_attacked_to_its_first_order_optimum(bias, norm, dual):
+    model, budgets = forgetting(bias), np.geomspace(2e-5, 2e-4, 7)
+    slope = np.linalg.norm(forecast.gradient(model, HISTORY, GAIN) * HISTORY.T.to_numpy(), dual, axis=1)
+    table = forecast.attack(model, HISTORY, GAIN, direction="up", epsilons=budgets, norm=norm).table
+    assert (table["shift"] > 0.96 * np.outer(slope, budgets).ravel()).all()
+
+
+def test_a_users_statistic_may_read_the_oldest_value():
+    def against_the_first(paths, history):
+        return paths[..., 0] / history[..., 0]
+
+    table = forecast.attack(forgetting(-2), HISTORY, against_the_first, direction="up", epsilons=[0.01]).table
+    assert (table["shift"] > 0.0135 * table["clean"]).all()  # √2 of the budget, from both ends
+
+
+@pytest.mark.parametrize("budgets", [(1.0,), (0, 0.01, 5), tuple(np.geomspace(0.001, 1, 16)), (0.9, 0.95, 1)])
+def test_the_ladder_spans_the_budgets_in_bounded_strides(budgets):
+    rungs = np.array(ladder(budgets))
+    assert rungs[-1] == budgets[-1] and rungs[0] <= min(filter(None, budgets)) / 3
+    assert ((rungs[1:] / rungs[:-1] > 1.4) & (rungs[1:] / rungs[:-1] <= 2.6)).all()
