@@ -19,7 +19,7 @@ def test_a_notebook_is_stored_clean_with_one_parameters_cell(path):
     cells = nbformat.read(path, as_version=4).cells
     assert not any(cell.get("outputs") or cell.get("execution_count") for cell in cells)
     (parameters,) = (cell.source for cell in cells if "parameters" in cell.metadata.get("tags", ()))
-    names = ["seed", "device"] + ["profile", "data_dir"] * (path in CHAPTERS)
+    names = ["seed", "device"] + ["profile", "data_dir", "scheduler"] * (path in CHAPTERS)
     assert set(names) <= set(re.findall(r"^\w+", parameters, re.M))
 
 

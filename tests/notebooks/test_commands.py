@@ -4,7 +4,7 @@ import nbformat
 import pandas as pd
 import pytest
 
-from advbook.cli import main
+from advbook.cli import main, notebooks
 from advbook.cli.output import hand_over, publishing
 from advbook.core.errors import InputError
 
@@ -118,3 +118,45 @@ def test_an_output_folder_is_replaced_whole_or_not_at_all_and_only_in_our_files(
         "notes": "mine",
         "other": "second",
     }
+
+
+def test_a_chapter_is_executed_again_only_when_something_that_it_rests_on_changes(tmp_path, monkeypatch):
+    root, executed = tmp_path / "root", []
+    chapter = notebook(root / "01_one.ipynb", "1")
+    inputs = [
+        root / name for name in ("data/sp500/prices", "book/results/table.csv", "source/plots/style.py")
+    ]
+    for path in inputs:
+        path.parent.mkdir(parents=True)
+        path.write_text("first")
+    monkeypatch.setattr(notebooks, "book_root", lambda: root)
+    monkeypatch.setattr(notebooks, "PACKAGE", root / "source")
+    monkeypatch.setattr(
+        notebooks, "execute", lambda _, copy, values: executed.append(copy.write_text("outputs"))
+    )
+
+    def is_executed(**values):
+        executed.clear()
+        notebooks.execute_once(
+            chapter, tmp_path / "copy", {"profile": "quick", "data_dir": root / "data"} | values
+        )
+        assert (tmp_path / "copy").read_text() == "outputs"
+        return bool(executed)
+
+    assert is_executed() and not is_executed() and is_executed(profile="paper")
+    for path in [chapter, *inputs]:
+        path.write_text("second")
+        assert is_executed() and not is_executed()
+
+
+def test_a_failed_compile_keeps_the_executed_chapters(tmp_path, monkeypatch, capsys):
+    log = tmp_path / "log"
+    notebook(tmp_path / "notebooks/01_kept.ipynb", f"print('ran', file=open({str(log)!r}, 'a'), flush=True)")
+    (tmp_path / "book").mkdir()
+    (tmp_path / "_toc.yml").write_text("format: jb-book\nroot: no_such_page\n")
+    monkeypatch.setattr(main, "book_root", lambda: tmp_path)
+    assert command("build", "--out", tmp_path / "out") == 1
+    assert "did not compile" in capsys.readouterr().err
+    (tmp_path / "_toc.yml").write_text("format: jb-book\nroot: notebooks/01_kept\n")
+    assert command("build", "--out", tmp_path / "out") == 0
+    assert log.read_text() == "ran\n" and (tmp_path / "out/html/notebooks/01_kept.html").exists()

@@ -12,6 +12,7 @@ from IPython import get_ipython
 from IPython.display import HTML, display, publish_display_data
 from myst_nb import glue
 
+from advbook.core.tasks import hardware
 from advbook.plots.style import STYLE
 from advbook.studies import results
 from advbook.studies.run import Run
@@ -21,9 +22,9 @@ _LITERAL = "tex2jax_ignore mathjax_ignore"  # a name with two dollar signs is no
 _VERDICT_STYLE = "border-left: 5px solid #0072B2; background: #0072B214; padding: 0.9em 1.2em 0.1em"
 
 
-def start(profile: str, data_dir: str | None, seed: int, device: str) -> Run:
+def start(profile: str, data_dir: str | None, seed: int, device: str, scheduler: str | None = None) -> Run:
     """Check a chapter's parameters, and make a cell that ends in a Figure show it in the book's style."""
-    run = Run(profile, data_dir, seed, device)
+    run = Run(profile, data_dir, seed, device, scheduler)
     if shell := get_ipython():
         shell.run_line_magic("matplotlib", "inline")
     mpl.rcParams.update(STYLE)
@@ -50,7 +51,7 @@ def note(text: str) -> None:
 
 def provenance(run: Run, data: str) -> None:
     """Say which data and profile made this page."""
-    machine = results.hardware(run.device)
+    machine = hardware(run.device) + (" and a cluster" if run.scheduler else "")
     note(f"Made with the {run.profile} profile and seed {run.seed} on {machine}. Data: {data}.")
 
 
@@ -69,10 +70,10 @@ def _as_text(value: object) -> object:
     )
 
 
-def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True, record: bool = False) -> None:
+def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True) -> None:
     """Show a table, which `advbook run` also saves in full as `tables/<name>.csv`.
 
-    A named index is kept. With `record`, `advbook record` stores the table in `book/results/`.
+    A named index is kept.
     """
     flat = frame.reset_index(drop=not any(frame.index.names))
     saved = flat.copy(deep=False)
@@ -81,7 +82,7 @@ def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True, re
             saved.isetitem(place, flat.iloc[:, place].astype(object).map(_as_text))
     # With these line ends a carriage return inside a cell is quoted too, and cannot start a new row.
     text = saved.rename(columns=_as_text).to_csv(index=False, lineterminator="\r\n")
-    description, shown = {"table": name, "record": record, "csv": text}, {}
+    description, shown = {"table": name, "csv": text}, {}
     if show:
         formatters = {"epsilon": "{:g}".format, "effective_samples": "{:,.0f}".format}
         shown["text/html"] = flat.rename_axis(columns=None).to_html(

@@ -1,8 +1,8 @@
 import numpy as np
 import pandas as pd
 
-from advbook.studies import demand_attacks
-from advbook.studies.demand import Demand
+from advbook.studies import authors, demand_attacks
+from advbook.studies.demand import EVENING, Demand
 from advbook.studies.run import Run
 from toy_models import loads
 
@@ -25,3 +25,12 @@ def test_training_never_sees_the_test_week_or_what_follows(data_dir):
     )
     assert np.isfinite(test.true_day()).all()
     assert not test.active()["MT_223"].any()
+
+
+def test_a_part_with_only_its_own_loads_is_forecast_as_in_the_whole(data_dir):
+    test, model = Demand.load(Run(data_dir=data_dir)).some(6), authors.deepar(data_dir)
+    parts = test.parts(2, 2)
+    np.testing.assert_allclose(
+        pd.concat(part.expect(model, EVENING) for part in parts), test.expect(model, EVENING), rtol=1e-4
+    )
+    np.testing.assert_array_equal(np.vstack([part.true_day(-168) for part in parts]), test.true_day(-168))

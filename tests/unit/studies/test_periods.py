@@ -58,3 +58,12 @@ def test_a_data_dir_without_prices_is_named(tmp_path):
     )
     with pytest.raises(InputError, match="lack two stocks"):
         periods(Run(data_dir=tmp_path), [1997])
+
+
+def test_random_days_cover_the_year_and_follow_the_seed(study):
+    period, days = study[0], study[0].days()
+    assert (days.get_indexer(period.random_days(9)) // (len(days) / 9)).tolist() == pytest.approx(
+        range(9), abs=1
+    )
+    assert period.random_days(9).is_unique and period.random_days(1000).equals(days)
+    assert not Period(Run(seed=1), period.year, period.prices).random_days(9).equals(period.random_days(9))

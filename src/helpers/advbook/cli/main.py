@@ -1,23 +1,18 @@
-"""The commands."""
+"""The commands. Each imports what it needs, so that `record` runs without Jupyter and `run` starts without torch."""
 
-import io
 import json
-import shlex
 import shutil
 import sys
-import tempfile
 from pathlib import Path
 from typing import Annotated, Literal
 
-import pandas as pd
 from cyclopts import App, CycloptsError, Parameter
 
-from advbook.cli import notebooks, pages
 from advbook.cli.output import hand_over, publishing
-from advbook.core.errors import InputError
+from advbook.core.errors import InputError, NotebookError
 from advbook.core.files import book_root
 
-app = App(name="advbook", help="Build the book, or run one of its notebooks.")
+app = App(name="advbook", help="Build the book, run one of its notebooks, or record its full-scale studies.")
 
 Profile = Literal["quick", "paper"]
 Typed = Annotated[
@@ -26,30 +21,40 @@ Typed = Annotated[
 ]
 
 
-def _chapter_options(profile: Profile, data_dir: Path | None) -> dict[str, str]:
+def _check_folder(data_dir: Path | None) -> None:
     if data_dir and not data_dir.is_dir():
         raise InputError(f"--data-dir is {data_dir}, which is not a folder.")
-    return {"profile": profile} | ({"data_dir": str(data_dir)} if data_dir else {})
 
 
 @app.command
-def build(*, profile: Profile = "quick", data_dir: Path | None = None, out: Path = Path("_build")) -> None:
-    """Execute every chapter, and compile the book into OUT/html.
+def build(
+    *,
+    profile: Profile = "quick",
+    data_dir: Path | None = None,
+    scheduler: str | None = None,
+    out: Path = Path("_build"),
+) -> None:
+    """Execute every chapter that has changed, and compile the book into OUT/html.
 
     Args:
         profile: quick takes minutes. paper follows the papers' protocols and takes hours.
         data_dir: a folder of data sets to use instead of the profile's own.
+        scheduler: the address of a Dask scheduler, whose workers then do the chapters' tasks.
         out: where the book goes.
     """
-    root, options = book_root(), _chapter_options(profile, data_dir)
+    from advbook.cli import notebooks, pages
+
+    _check_folder(data_dir)
+    given = {"profile": profile, "data_dir": data_dir, "scheduler": scheduler}
+    root, options = book_root(), {name: str(value) for name, value in given.items() if value}
     with publishing(out, ["html"]) as (new, source):
         shutil.copytree(root / "book", source / "book", copy_function=shutil.copyfile)
         shutil.copyfile(root / "_toc.yml", source / "_toc.yml")
         (source / "notebooks").mkdir()
         for chapter in sorted((root / "notebooks").glob("[0-9]*.ipynb")):
-            notebooks.execute(chapter, source / "notebooks" / chapter.name, options)
+            notebooks.execute_once(chapter, source / "notebooks" / chapter.name, options)
         for page in (root / "book").glob("*.ipynb"):  # prose that reads stored tables
-            notebooks.execute(page, source / "book" / page.name, {})
+            notebooks.execute_once(page, source / "book" / page.name, {})
         print("Compiling the pages", file=sys.stderr)
         pages.compile_html(source, strict=True).rename(new / "html")
     print(f"Open {out / 'html' / 'index.html'}")
@@ -66,6 +71,8 @@ def run(notebook: str, /, *, out: Path, parameters: Typed = None) -> None:
         out: where the results go.
         parameters: NAME VALUE for one of the notebook's parameters. Repeat it for more.
     """
+    from advbook.cli import notebooks, pages
+
     path = notebooks.find(notebook)
     values = notebooks.parameters(path, dict(parameters or ()))
     page = ["report.html", "_static", "_images", "searchindex.js"]
@@ -96,39 +103,38 @@ def run(notebook: str, /, *, out: Path, parameters: Typed = None) -> None:
 
 @app.command
 def record(
-    name: str, /, *, profile: Profile = "paper", data_dir: Path | None = None, parameters: Typed = None
+    *names: str,
+    profile: Profile = "paper",
+    data_dir: Path | None = None,
+    seed: int = 0,
+    device: str = "auto",
+    scheduler: str | None = None,
+    out: Path | None = None,
 ) -> None:
-    """Run a chapter or a tabular study at full scale, and store its tables in book/results.
+    """Run studies at full scale, and store their tables. A run that was killed resumes.
 
     Args:
-        name: a chapter such as 04_trading_attacks, or a study such as tabular_leaderboard.
+        names: studies such as buy_sell, or chapters such as 04_trading_attacks for all of theirs.
         profile: the sizes.
         data_dir: a folder of data sets to use instead of the profile's own.
-        parameters: NAME VALUE for one of a chapter's parameters. Repeat it for more.
+        seed: fixes all random numbers.
+        device: auto is CUDA where the tasks run, if it is present there.
+        scheduler: the address of a Dask scheduler, whose workers then do the tasks.
+        out: where the tables go, instead of book/results.
     """
-    from advbook.studies import (  # these import torch, which the other commands do not
-        results,
-        tabular_records,
-    )
+    from advbook.studies import records, results
     from advbook.studies.run import Run
 
-    options = _chapter_options(profile, data_dir)
-    if name in tabular_records.RECORDS:
-        if parameters:
-            raise InputError(f"The study {name} takes no parameters.")
-        found = {name: tabular_records.RECORDS[name](Run(profile, data_dir))}
-    else:
-        path = notebooks.find(name)
-        with tempfile.TemporaryDirectory() as scratch:
-            executed = Path(scratch) / path.name
-            notebooks.execute(path, executed, notebooks.parameters(path, options | dict(parameters or ())))
-            found = {
-                description["table"]: pd.read_csv(io.StringIO(description["csv"]))
-                for description in notebooks.handed(executed, "table")
-                if description["record"]
-            }
-    for table, frame in found.items():
-        print(f"Wrote {results.write(table, frame, shlex.join(['advbook', *sys.argv[1:]]), 'auto')}")
+    _check_folder(data_dir)
+    studies, run = records.named(names), Run(profile, data_dir, seed, device, scheduler)
+    if out is None and profile != "paper":
+        raise InputError(f"The book's own tables are full-scale ones. Give --out for the {profile} profile.")
+    if out and out.exists() and not out.is_dir():
+        raise InputError(f"--out is {out}, which is not a folder.")
+    (out := out or results.folder()).mkdir(parents=True, exist_ok=True)
+    for study in studies:
+        for path in records.record(study, run, out):
+            print(f"Wrote {path}", flush=True)
 
 
 def main(words: list[str] | None = None) -> None:
@@ -137,6 +143,6 @@ def main(words: list[str] | None = None) -> None:
         app(words, exit_on_error=False)
     except CycloptsError:  # cyclopts has already said what is wrong
         sys.exit(2)
-    except (InputError, notebooks.NotebookError, OSError) as error:
+    except (InputError, NotebookError, OSError) as error:
         print(f"advbook: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

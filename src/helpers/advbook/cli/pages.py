@@ -8,7 +8,7 @@ from pathlib import Path
 
 import yaml
 
-from advbook.cli.notebooks import NotebookError
+from advbook.core.errors import NotebookError
 from advbook.core.files import book_root
 
 

@@ -16,6 +16,10 @@ class InputError(ValueError):
         super().__init__(re.sub(r"\bnp\.(?:u?int\d+|float\d+|str_)\(([^()]*)\)", r"\1", message))
 
 
+class NotebookError(RuntimeError):
+    """A notebook did not run to its end, or its page did not compile."""
+
+
 def whole_number(name: str, value: object, least: int = 1) -> int:
     """Return `value` as an int, or refuse it by `name`."""
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:

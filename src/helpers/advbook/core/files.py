@@ -41,10 +41,22 @@ def replacing(path: Path) -> Iterator[Path]:
         draft.replace(path)
 
 
+def files_digest(*places: Path) -> str:
+    """A digest of the names and contents of these files, and of all files in these folders."""
+    total = hashlib.sha256()
+    for place in places:
+        for file in sorted(place.rglob("*")) if place.is_dir() else [place]:
+            name = file.relative_to(place)
+            if file.is_file() and not any(part.startswith((".", "__pycache__")) for part in name.parts):
+                with file.open("rb") as content:
+                    total.update(name.as_posix().encode() + hashlib.file_digest(content, "sha256").digest())
+    return total.hexdigest()[:32]
+
+
 @cache
-def _source_digest(subpackage: str) -> bytes:
-    files = sorted(file for name in ("core", subpackage) for file in (PACKAGE / name).rglob("*.py"))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+def source_digest(*parts: str) -> str:
+    """A digest of some of the package's folders or files, as this process first found them."""
+    return files_digest(*(PACKAGE / part for part in parts))
 
 
 def cached_model(
@@ -59,7 +71,7 @@ def cached_model(
     `inputs` holds DataFrames, Series and settings whose `repr` tells them apart. A cached file that
     `load` refuses is trained again.
     """
-    digest = hashlib.sha256(_source_digest(subpackage))
+    digest = hashlib.sha256(source_digest("core", subpackage).encode())
     for item in inputs:
         if isinstance(item, pd.DataFrame | pd.Series):
             digest.update(pd.util.hash_pandas_object(item).to_numpy().tobytes())

@@ -1,6 +1,8 @@
 """Sampled futures."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from advbook.forecast.interface import Model, frozen
 from advbook.forecast.noise import PLAIN
 from advbook.forecast.observations import Observation
 from advbook.forecast.question import Question
-from advbook.forecast.statistics import ValueAt
+from advbook.forecast.statistics import Statistic, ValueAt
 
 MOST_VALUES = 10**9
 
@@ -85,3 +87,42 @@ def sample(
             refuse_collapse(np.nan_to_num(1 / (shares**2).sum(-1)), batch, samples)
             weights[batch.rows] = shares
     return Paths(values, weights, windows.index)
+
+
+@torch.no_grad()
+def summarise(
+    model: Model,
+    history: pd.DataFrame | pd.Series,
+    edges: Mapping[Statistic, Sequence[float] | np.ndarray],
+    counts: Sequence[int],
+    *,
+    origins: Any = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> dict[Statistic, np.ndarray]:
+    """For each statistic, `(len(counts), windows, 1 + edges)`: its mean, then its share under each of its `edges`.
+
+    Each of the rising `counts` is over that many of the first paths of `sample`. No path leaves the device.
+    """
+    model = frozen(model, device)
+    question = Question(model, ValueAt(max(statistic.horizon for statistic in edges)))
+    windows, limits = (
+        question.windows(history, origins),
+        {s: model.like.new_tensor(e) for s, e in edges.items()},
+    )
+    found = {statistic: np.empty((len(counts), len(windows), 1 + len(e))) for statistic, e in edges.items()}
+    for batch in windows.batches(WINDOWS_PER_BATCH, "Forecasting"):
+        state, keys = model.encode(batch.values, batch), stream(batch.keys, seed, "sample")
+        sums = {s: e.new_zeros(len(counts), len(batch), 1 + len(e)).double() for s, e in limits.items()}
+        for chunk, noise in sample_chunks(question, keys, counts[-1], PLAIN):
+            paths = model.simulate(state, noise)
+            for statistic, limit in limits.items():
+                values = statistic(paths, batch.values[:, None])
+                for place, bounds in enumerate(pairwise([0, *counts])):
+                    start, stop = (max(bound - chunk.start, 0) for bound in bounds)
+                    if (part := values[:, None, start:stop]).numel():
+                        under = (part < limit[:, None]).sum(-1, dtype=torch.int32)
+                        sums[statistic][place] += torch.cat([part.sum(-1), under], -1)
+        for statistic, total in sums.items():
+            found[statistic][:, batch.rows] = total.cumsum(0).cpu().numpy() / np.array(counts)[:, None, None]
+    return found

@@ -13,20 +13,14 @@ from advbook.forecast.model import Forecaster
 from advbook.forecast.windows import Windows
 
 
-def below_edges(samples: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The share of the samples under each edge, along a new last axis in place of the samples."""
-    return np.stack([np.count_nonzero(samples < edge, axis=-1) for edge in edges], -1) / samples.shape[-1]
+def ranked_probability_score(forecast: np.ndarray, outcomes: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """For each case, the summed squared error of `forecast` `(cases, edges)`: the chances of falling under each."""
+    return ((forecast - (outcomes[:, None] < edges)) ** 2).sum(-1)
 
 
-def ranked_probability_skill(forecast: np.ndarray, outcomes: np.ndarray, edges: np.ndarray) -> float:
-    """The paper's RPS: the ranked probability score over that of the outcomes' own climatology.
-
-    `forecast` is `(cases, edges)`, from `below_edges`. 1 means no skill, and lower is better. It is
-    NaN if all outcomes fall in one bin.
-    """
-    happened = outcomes[:, None] < edges
-    climatology = ((happened.mean(0) - happened) ** 2).sum()
-    return float(((forecast - happened) ** 2).sum() / climatology) if climatology else np.nan
+def climatology_score(outcomes: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The same for a forecast of the outcomes' own frequencies. The paper's RPS is the ratio of the two sums."""
+    return ranked_probability_score((outcomes[:, None] < edges).mean(0), outcomes, edges)
 
 
 def crps(samples: np.ndarray, outcomes: np.ndarray) -> np.ndarray:

@@ -11,3 +11,4 @@ ATTACKERS: dict[str, dict[str, Any]] = {
     "paper, score": {"method": "penalty", "estimator": "published_score"},
 }
 DEFAULT = "projected, reparametrisation"
+PROJECTED = (DEFAULT, "projected, score")

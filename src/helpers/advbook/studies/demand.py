@@ -1,19 +1,22 @@
 """DeepAR on electricity loads: its test windows and its scores (Section 5.3)."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
 from advbook import forecast
 from advbook.core.errors import InputError, whole_number
+from advbook.core.tasks import Task
 from advbook.data.electricity import load_electricity
 from advbook.forecast import scores
 from advbook.forecast.statistics import Statistic
+from advbook.studies.means import bootstrap
 from advbook.studies.periods import cached_fit
 from advbook.studies.run import Run
 
-HORIZON, EVENING = 24, forecast.ValueAt(step=18)
+HORIZON, WEEK, EVENING = 24, 168, forecast.ValueAt(step=18)
 FIRST_ORIGIN = pd.Timestamp("2014-08-31 23:00")
 TRAINING = {
     "quick": forecast.Training(rounds=80, updates=20, patience=15, batch=8),
@@ -49,7 +52,7 @@ class Demand:
             "training": TRAINING[self.run.profile],
             **self.run.options,
         }
-        return cached_fit(self.training, HORIZON, **options)
+        return self.run.models([Task(cached_fit, self.training, HORIZON, **options)], forecast.load)[0]
 
     def some(self, count: int | None, active: bool = False) -> "Demand":
         """A random choice of `count` test windows, or all. `active` leaves out meters that read zero all week."""
@@ -57,6 +60,15 @@ class Demand:
         order = np.random.default_rng(self.run.seed).permutation(len(self.windows))
         order = order[self.active().to_numpy()[order]] if active else order
         return Demand(self.run, self.loads, self.windows[np.sort(order[:count])])
+
+    def parts(self, cpu: int, cuda: int) -> list["Demand"]:
+        """The windows in parts for tasks, each with only the loads that it needs."""
+        parts = []
+        for windows in self.run.parts(self.windows, cpu, cuda):
+            ends = self.loads.index.get_indexer(windows.get_level_values(1))
+            loads = self.loads.iloc[max(ends.min() + 1 - WEEK, 0) : ends.max() + 1 + HORIZON]
+            parts.append(Demand(self.run, loads[windows.unique("series")], windows.remove_unused_levels()))
+        return parts
 
     def true_day(self, offset: int = 0) -> np.ndarray:
         """The loads `(windows, 24)` that follow each origin, or those `offset` hours later."""
@@ -76,19 +88,36 @@ class Demand:
         return pd.Series(week.any(1), self.windows)
 
 
+def unit(windows: pd.DataFrame) -> str:
+    """The column whose values are an interval's observations: clients, if many, for their days are alike."""
+    return "series" if windows["series"].nunique() > 1 else "origin"
+
+
+def _quantiles(demand: Demand, model: forecast.Forecaster) -> pd.DataFrame:
+    options = {"origins": demand.windows, "samples": 200, **demand.run.options}
+    values = forecast.sample(model, demand.loads, HORIZON, **options).values
+    median, upper = np.quantile(values, [0.5, 0.9], axis=1, method="inverted_cdf")
+    return pd.DataFrame({"median": median.ravel(), "upper": upper.ravel()})
+
+
 def quality(demand: Demand, model: forecast.Forecaster) -> pd.DataFrame:
     """DeepAR's scores over the non-zero loads, beside forecasts that repeat the last day or week."""
-    truth = demand.true_day()
-    paths = forecast.sample(
-        model, demand.loads, HORIZON, origins=demand.windows, samples=200, **demand.run.options
-    )
-    forecasts = {"DeepAR": [paths.quantile(q).to_numpy().T for q in (0.5, 0.9)]}
-    forecasts |= {
-        f"repeat the last {name}": [demand.true_day(-back)] * 2 for name, back in (("day", 24), ("week", 168))
-    }
-    rows, read = [], truth != 0
-    for name, (median, upper) in forecasts.items():
-        pair = median[read], truth[read]
-        losses = scores.quantile_loss(*pair, 0.5), scores.quantile_loss(upper[read], truth[read], 0.9)
-        rows.append((name, scores.normalised_deviation(*pair), scores.normalised_rmse(*pair), *losses))
-    return pd.DataFrame(rows, columns=["forecast", "ND", "NRMSE", "0.5-quantile loss", "0.9-quantile loss"])
+    found = demand.run.table(Task(_quantiles, part, model) for part in demand.parts(512, 4096))
+    forecasts = {"DeepAR": found.to_numpy().T}
+    for name, back in (("day", HORIZON), ("week", WEEK)):
+        forecasts[f"repeat the last {name}"] = np.tile(demand.true_day(-back).ravel(), (2, 1))
+    truth, windows = demand.true_day().ravel(), demand.windows.to_frame()
+    units, parts = np.repeat(pd.factorize(windows[unit(windows)])[0], HORIZON), []
+    for name, quantiles in forecasts.items():
+        measure = partial(_scores, np.vstack([quantiles, truth])[:, truth != 0])
+        columns = dict(zip(("value", "low", "high"), bootstrap(measure, units[truth != 0]), strict=True))
+        parts.append(
+            pd.DataFrame({"forecast": name, "score": ["ND", "NRMSE", "0.9-quantile loss"], **columns})
+        )
+    return pd.concat(parts, ignore_index=True).assign(windows=len(windows))
+
+
+def _scores(loads: np.ndarray, rows: np.ndarray) -> tuple[float, ...]:
+    median, upper, truth = loads[:, rows]
+    errors = scores.normalised_deviation(median, truth), scores.normalised_rmse(median, truth)
+    return *errors, scores.quantile_loss(upper, truth, 0.9)

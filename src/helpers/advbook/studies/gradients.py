@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from advbook import forecast
+from advbook.core.tasks import Tables, Task
 from advbook.forecast.estimators import Pathwise
 from advbook.forecast.interface import frozen
 from advbook.forecast.norms import NORMS
@@ -19,6 +20,7 @@ from advbook.forecast.problem import Problem
 from advbook.forecast.question import Question, shares
 from advbook.forecast.statistics import Statistic
 from advbook.studies.means import mean_and_interval
+from advbook.studies.periods import Period
 from advbook.studies.portfolios import PER_MILLE
 from advbook.studies.run import Run
 from advbook.studies.trading import GAIN, MARGIN
@@ -103,19 +105,41 @@ def influence_of_c(model: forecast.Forecaster, history: pd.DataFrame, run: Run) 
 
 
 def influence_of_samples(
-    model: forecast.Forecaster, history: pd.DataFrame, counts: Sequence[int], total: int, run: Run
+    model: forecast.Forecaster, history: pd.DataFrame, count: int, total: int, run: Run
 ) -> pd.DataFrame:
-    """Figure 3: the loss at `c = 1000` against the samples `drawn` so far, for each `L`."""
-    problem, c, parts = _raising(model, history, run), 1000, []
-    for count in counts:
-        steps = min(total // count, 2000)
-        looks = set(np.geomspace(1, steps, 20).round())
-        for step, deltas in enumerate(forecast.Penalty((c,), steps, count).sweep(problem, Pathwise()), 1):
-            if step in looks:
-                state = _state(problem, deltas[0])
-                parts.append(
-                    state.assign(
-                        L=count, drawn=step * count, loss=state["norm"] ** 2 + c * state["distance"] ** 2
-                    )
-                )
+    """Figure 3: the loss at `c = 1000` against the samples `drawn` so far, with `L = count` for each step."""
+    problem, c, parts, steps = _raising(model, history, run), 1000, [], min(total // count, 2000)
+    looks = set(np.geomspace(1, steps, 20).round())
+    for step, deltas in enumerate(forecast.Penalty((c,), steps, count).sweep(problem, Pathwise()), 1):
+        if step in looks:
+            state = _state(problem, deltas[0])
+            loss = state["norm"] ** 2 + c * state["distance"] ** 2
+            parts.append(state.assign(L=count, drawn=step * count, loss=loss))
     return mean_and_interval(pd.concat(parts), ["L", "drawn"], "loss", "window")
+
+
+def errors(period: Period) -> pd.DataFrame:
+    """`estimator_errors` for the period's example, plain and given the price on day 3."""
+    (stock, today), model, run = period.example, period.model(), period.run
+    questions = {
+        "plain": (forecast.CumulativeReturn(3), None),
+        "Bayesian": (forecast.CumulativeReturn(2), forecast.RatioEquals(3, 1.0008)),
+    }
+    history, sizes = (
+        period.prices.loc[:today, stock],
+        ([4, 16, 64, 256, 1024], run.size(quick=200, paper=2000)),
+    )
+    return run.table(
+        Task(estimator_errors, model, history, *question, *sizes, run).labelled(setting=name)
+        for name, question in questions.items()
+    )
+
+
+def dials(period: Period) -> Tables:
+    """Figures 2 and 3, as `c` and `samples`, for 32 random stocks on the example's day."""
+    model, run = period.model(), period.run
+    stocks, total = run.size(quick=(8, 20_000), paper=(32, 100_000))
+    history = period.cases([period.example[1]], stocks).history
+    by_samples = (Task(influence_of_samples, model, history, L, total, run) for L in (1, 10, 50, 200, 1000))
+    tables = {"c": run.table([Task(influence_of_c, model, history, run)]), "samples": run.table(by_samples)}
+    return {name: table.assign(windows=history.shape[1]) for name, table in tables.items()}

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 import pandas as pd
 
 from advbook import forecast
+from advbook.core.tasks import Tables, Task
 from advbook.studies.attackers import ATTACKERS, DEFAULT
-from advbook.studies.periods import Period
-from advbook.studies.portfolios import long_short
-from advbook.studies.trading import GAIN, Trader
+from advbook.studies.periods import Period, with_models
+from advbook.studies.portfolios import gain_leads, long_short, mean_gain
+from advbook.studies.trading import FEW_BUDGETS, GAIN, Trader
 
 REVERSAL = 0.1  # the paper's α
 _ATTACKERS = {
@@ -18,33 +19,45 @@ _ATTACKERS = {
 }
 
 
-def attacked_gains(
-    period: Period, budgets: Sequence[float], days: int | None, stocks: int | None = None
+def _attacked_gains(
+    period: Period, model: forecast.Forecaster, days: pd.DatetimeIndex, stocks: int | None
 ) -> pd.DataFrame:
     """The daily gain under each attacker, budget and portfolio size. Budget 0 is the clean strategy.
 
     The paper's attacker reverses the true returns about τ. The other reverses the model's own forecasts.
     """
-    trader, parts = Trader(period.model(), period.run), []
-    for cases in period.in_parts(period.days(days), stocks=stocks):
-        truth, (clean, threshold) = cases.outcome(GAIN), trader.threshold(cases)
-        for name, (attacker, knows) in _ATTACKERS.items():
-            target = threshold - (REVERSAL * (truth - threshold) if knows else clean - threshold)
-            options = {
-                "target": target,
-                "epsilons": [0, *budgets],
-                **ATTACKERS[attacker],
-                **period.run.options,
-            }
-            for budget, rows in forecast.attack(trader.model, cases.history, GAIN, **options).table.groupby(
-                "epsilon"
-            ):
-                gain = long_short(rows.set_index("series")["attacked"], truth, cases.day)
-                parts.append(gain.assign(attacker=name, epsilon=budget, year=period.year))
-    return pd.concat(parts, ignore_index=True)
+    cases, parts = period.cases(days, stocks), []
+    truth, (clean, threshold) = cases.outcome(GAIN), Trader(model, period.run).threshold(cases)
+    for name, (attacker, knows) in _ATTACKERS.items():
+        target = threshold - (REVERSAL * (truth - threshold) if knows else clean - threshold)
+        options = {
+            "target": target,
+            "epsilons": [0, *FEW_BUDGETS],
+            **ATTACKERS[attacker],
+            **period.run.options,
+        }
+        for budget, rows in forecast.attack(model, cases.history, GAIN, **options).table.groupby("epsilon"):
+            gain = long_short(rows.set_index("series")["attacked"], truth, cases.day)
+            parts.append(gain.assign(attacker=name, epsilon=budget))
+    return pd.concat(parts)
 
 
-def break_even(daily: pd.DataFrame) -> pd.DataFrame:
+def attacked(study: Sequence[Period]) -> Tables:
+    """Figure 1b by the projected method, on 13 random days a year, with all stocks."""
+    days, stocks = study[0].run.size(quick=(10, 20), paper=(13, None))
+    daily = study[0].run.table(
+        Task(_attacked_gains, period, model, part, stocks).labelled(year=period.year)
+        for period, model in with_models(study)
+        for part in period.parts(period.random_days(days), 1024, 7000, stocks)
+    )
+    return {
+        "gains": mean_gain(daily, ["attacker", "k", "epsilon"]),
+        "leads": gain_leads(daily, ["k", "epsilon"], "attacker"),
+        "break_even": _break_even(daily),
+    }
+
+
+def _break_even(daily: pd.DataFrame) -> pd.DataFrame:
     """The gain at the ends of the curve with its spread across years, and the least budget that loses."""
     by = ["attacker", "k"]
     yearly = daily.groupby([*by, "epsilon", "year"], sort=False)["gain"].mean()

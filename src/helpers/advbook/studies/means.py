@@ -1,5 +1,9 @@
 """Means of results that come in clusters, such as the stocks of one day."""
 
+from collections.abc import Callable
+from itertools import combinations
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import scipy.special
@@ -22,3 +26,37 @@ def mean_and_interval(
     mean = sums["total"] / sums["weight"]
     error = scipy.special.stdtrit(units - 1, 0.975) * np.sqrt(sums["square"] * units / (units - 1))
     return pd.DataFrame({value: mean, "low": mean - error, "high": mean + error}).reset_index()
+
+
+def leads(
+    frame: pd.DataFrame, by: list[str], between: str, value: str, unit: str, weight: str | None = None
+) -> pd.DataFrame:
+    """For each two values of the column `between`, the `lead` of the `first` over the `second` in mean `value`.
+
+    Both were measured on the same units, so the interval is that of the paired differences.
+    """
+    weights = frame[weight] if weight else 1.0
+    terms = frame.assign(total=frame[value] * weights, weight=weights)
+    sums = terms.groupby([between, *by, unit], sort=False)[["total", "weight"]].sum()
+    each = {name: part.droplevel(0) for name, part in sums.groupby(level=0, sort=False)}
+    means = {name: part["total"] / part["weight"] for name, part in each.items()}
+    pairs = [
+        each[first].assign(first=first, second=second, lead=means[first] - means[second]).reset_index()
+        for first, second in combinations(each, 2)
+    ]
+    return mean_and_interval(pd.concat(pairs), ["first", "second", *by], "lead", unit, "weight")
+
+
+def bootstrap(measure: Callable[[np.ndarray], Any], units: Any, draws: int = 400) -> tuple[np.ndarray, ...]:
+    """`measure` of all row positions, and its 95% interval over draws of whole `units` with replacement."""
+    members = list(pd.Series(0, units).groupby(level=0).indices.values())
+    picks = np.random.default_rng(0).integers(len(members), size=(draws, len(members)))
+    found = [measure(np.concatenate([members[i] for i in pick])) for pick in picks]
+    low, high = np.quantile(found, [0.025, 0.975], axis=0) * (1 if len(members) > 1 else np.nan)
+    return np.asarray(measure(np.arange(len(units)))), low, high
+
+
+def with_interval(table: pd.DataFrame, value: str, digits: int = 1, prefix: str = "") -> list[str]:
+    """Each row's `value` and its interval, as text. The bounds are the columns `low` and `high` after `prefix`."""
+    rows = table[[value, f"{prefix}low", f"{prefix}high"]].to_numpy(float)
+    return [f"{mean:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})" for mean, low, high in rows]

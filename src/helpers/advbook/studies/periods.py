@@ -1,6 +1,6 @@
 """The study periods of Section 5: three years to train on and a fourth to test on."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,8 +10,10 @@ import pandas as pd
 import torch
 
 from advbook import forecast
+from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError, whole_number
 from advbook.core.files import cached_model
+from advbook.core.tasks import Task
 from advbook.data.prices import load_prices
 from advbook.forecast.statistics import Statistic
 from advbook.studies.run import Run
@@ -28,9 +30,10 @@ MODELS: dict[str, dict[str, Any]] = {
 
 def cached_fit(history: pd.DataFrame, horizon: int, **options: Any) -> forecast.Forecaster:
     """`forecast.fit`, done once for the same data, settings and source."""
+    kind = resolve_device(options.get("device", "auto")).type
     return cached_model(
         "forecast",
-        (history, horizon, sorted(options.items())),
+        (history, horizon, sorted((options | {"device": kind}).items())),
         lambda: forecast.fit(history, horizon, **options),
         forecast.Forecaster.save,
         forecast.load,
@@ -44,6 +47,10 @@ def spread_out(items: pd.Index, count: int | None) -> pd.Index:
     return items[((np.arange(count) + 0.5) * len(items) / count).astype(int)]
 
 
+def _outcome(statistic: Statistic, last: np.ndarray, future: np.ndarray) -> np.ndarray:
+    return statistic(torch.tensor(future)[:, None], torch.tensor(last)[:, None, None])[:, 0].numpy()
+
+
 @dataclass(frozen=True, eq=False)
 class Cases:
     """Test windows side by side: one column for each stock on each day, and one row for each step."""
@@ -54,12 +61,9 @@ class Cases:
 
     def outcome(self, statistic: Statistic) -> pd.Series:
         """The statistic of each true future."""
-        return pd.Series(self.evaluate(statistic, self.future[:, None])[:, 0], self.history.columns)
-
-    def evaluate(self, statistic: Statistic, paths: np.ndarray) -> np.ndarray:
-        """The statistic of `paths` `(windows, samples, steps)`."""
-        last = torch.tensor(self.history.iloc[-1].to_numpy(paths.dtype))[:, None, None]
-        return statistic(torch.from_numpy(paths), last).numpy()
+        return pd.Series(
+            _outcome(statistic, self.history.iloc[-1].to_numpy(), self.future), self.history.columns
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,18 +88,34 @@ class Period:
         """The origins whose next `horizon` days all lie in the test year, or `count` spread over them."""
         return spread_out(self.prices.index[len(self.training) - 1 : len(self.prices) - horizon], count)
 
-    def model(self, seed: int = 0, **options: Any) -> forecast.Forecaster:
-        """The period's model, with `options` as in `forecast.fit`. Chapters share it through the cache."""
-        training = self.run.size(quick=forecast.Training(rounds=40, patience=8), paper=forecast.Training())
-        seed += self.run.seed
-        return cached_fit(
+    def random_days(self, count: int | None, horizon: int = HORIZON) -> pd.DatetimeIndex:
+        """One of `days` at random from each of `count` equal stretches of the year, or all of them."""
+        days = self.days(horizon=horizon)
+        if count is None or whole_number("days", count) >= len(days):
+            return days
+        bounds = np.arange(count + 1) * len(days) // count
+        return days[np.random.default_rng([self.run.seed, self.year]).integers(bounds[:-1], bounds[1:])]
+
+    def parts(self, days: pd.DatetimeIndex, cpu: int, cuda: int, stocks: int | None = None) -> list[pd.Index]:
+        """`days` in parts for tasks, each of at most that many windows, or of one day."""
+        each = min(stocks or np.inf, self.prices.shape[1])
+        return self.run.parts(days, cpu / each, cuda / each)
+
+    def fitting(self, seed: int = 0, **options: Any) -> Task:
+        """The task that trains the period's model, with `options` as in `forecast.fit`."""
+        return Task(
+            cached_fit,
             self.training,
             HORIZON,
-            training=training,
-            seed=seed,
-            device=self.run.device,
+            training=self.run.size(quick=forecast.Training(rounds=40, patience=8), paper=forecast.Training()),
+            seed=seed + self.run.seed,
+            device="cpu",  # a card would spend its time launching these small kernels
             architecture=forecast.Architecture().changed(**options),
         )
+
+    def model(self, seed: int = 0, **options: Any) -> forecast.Forecaster:
+        """The model of `fitting`. Chapters share it through the cache."""
+        return self.run.models([self.fitting(seed, **options)], forecast.load)[0]
 
     @cached_property
     def _padded(self) -> np.ndarray:
@@ -118,16 +138,26 @@ class Period:
             pd.DataFrame(values[:CONTEXT], columns=names), values[CONTEXT:].T.copy(), pd.Series(dates, names)
         )
 
-    def in_parts(
-        self, days: pd.DatetimeIndex, windows: int = 2048, stocks: int | None = None
-    ) -> Iterator[Cases]:
-        """The cases of `days`, whole days at a time, in parts of about that many windows."""
-        step = max(windows // self.prices.shape[1], 1)
-        return (self.cases(days[start : start + step], stocks) for start in range(0, len(days), step))
+    def outcome(self, statistic: Statistic, days: pd.DatetimeIndex) -> pd.Series:
+        """The statistic of each true future, in the order of `forecast.expect(..., origins=days)`, by day alone."""
+        steps = self.prices.index.get_indexer(days)[:, None] + np.arange(HORIZON + 1)
+        values = self._padded.T[:, steps].reshape(-1, HORIZON + 1)
+        index = pd.Index(np.tile(days, self.prices.shape[1]), name="day")
+        return pd.Series(_outcome(statistic, values[:, 0], values[:, 1:]), index)
 
 
-def periods(run: Run, years: Sequence[int]) -> list[Period]:
-    """The periods with those test years. `period.prices.attrs["source"]` describes the data."""
+def with_models(study: Iterable[Period]) -> list[tuple[Period, forecast.Forecaster]]:
+    """Each period with its `model()`, all trained side by side."""
+    study = list(study)
+    return list(zip(study, study[0].run.models([one.fitting() for one in study], forecast.load), strict=True))
+
+
+def periods(run: Run, years: Sequence[int] | None = None, quick: Sequence[int] = (1997,)) -> list[Period]:
+    """The periods with those test years: by default all eight, or in the quick profile those of `quick`.
+
+    `period.prices.attrs["source"]` describes the data.
+    """
+    years = run.size(years, quick=quick, paper=TEST_YEARS)
     if not isinstance(years, Sequence) or not years or not set(years) <= set(TEST_YEARS):
         raise InputError(
             f"years must be a list of test years from 1993 to 2000, such as [1997], not {years!r}."

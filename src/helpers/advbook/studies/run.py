@@ -1,30 +1,44 @@
-"""The four parameters that every chapter takes."""
+"""The parameters that every chapter takes, and the tasks that run under them."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import pandas as pd
+
+from advbook.core import tasks
 from advbook.core.devices import resolve_device
+from advbook.core.digests import UNKEYED
 from advbook.core.errors import InputError, choose, whole_number
+from advbook.core.tasks import Tables, Task
 
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Run:
-    """How large a study is, where its data comes from, its seed and its device."""
+    """How large a study is, where its data comes from, its seed, its device, and its Dask scheduler if any."""
 
     profile: str = "quick"
-    data_dir: str | Path | None = None
+    # A task's key has the data itself, and the kind of device that the name stands for.
+    data_dir: str | Path | None = field(default=None, metadata=UNKEYED)
     seed: int = 0
-    device: str = "auto"
+    device: str = field(default="auto", metadata=UNKEYED)
+    scheduler: str | None = field(default=None, metadata=UNKEYED)
 
     def __post_init__(self) -> None:
         self.size(quick=0, paper=0)
         whole_number("seed", self.seed, least=0)
-        resolve_device(self.device)
+        if not self.scheduler:
+            resolve_device(self.device)
         if self.data_dir and not Path(str(self.data_dir)).is_dir():
             raise InputError(f"data_dir is {str(self.data_dir)!r}, which is not a folder.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """On a worker, a run does its own work."""
+        return vars(self) | {"scheduler": None}
 
     @property
     def folder(self) -> Path | None:
@@ -40,3 +54,26 @@ class Run:
         """What the user has `given`, or else the value for this run's profile."""
         default = choose("profile", self.profile, {"quick": quick, "paper": paper})
         return default if given is None else given
+
+    @cached_property
+    def device_kind(self) -> str:
+        """`"cpu"` or `"cuda"`: what the tasks run on."""
+        return tasks.device_kind(self.device, self.scheduler)
+
+    def parts(self, items: pd.Index, cpu: float, cuda: float) -> list[pd.Index]:
+        """`items` in even parts, one for a task, of at most that many. A card needs large ones to be busy."""
+        most = max(int(cuda if self.device_kind == "cuda" else cpu), 1)
+        count = -(-len(items) // most)
+        return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
+
+    def tables(self, work: Iterable[Task]) -> Tables:
+        """Perform the tasks that the cache lacks, here or on the cluster, and stack their tables by name."""
+        return tasks.tables(work, self.device, self.scheduler)
+
+    def table(self, work: Iterable[Task]) -> pd.DataFrame:
+        """`tables`, for tasks that each return one DataFrame. Its index is not kept."""
+        return self.tables(work)["table"]
+
+    def models(self, work: Iterable[Task], load: Callable[[Path], T]) -> list[T]:
+        """The models that the tasks train, each once, however many workers will use it."""
+        return tasks.models(work, load, self.device, self.scheduler)

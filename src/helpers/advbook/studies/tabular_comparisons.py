@@ -3,7 +3,7 @@
 Every robust accuracy is in percent of the valid victims, with a 95% Wilson interval.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from advbook import tabular
+from advbook.core.tasks import Task
 from advbook.studies.tabular_cases import BUDGET, MODELS, POSTER_MODELS, TRAININGS, Case
 
 ATTACKS = ("LowProFool", "CPGD", "CAPGD", "MOEVA", "CAA", "auto")
@@ -41,8 +42,25 @@ def _standing(result: tabular.AttackResult) -> pd.Series:
     return table.set_index(["epsilon", "row"])["status"] == "not_broken"
 
 
-def outcomes(case: Case, epsilons: Sequence[float] = (BUDGET,)) -> pd.DataFrame:
-    """For each of the poster's models, budget and valid victim: does it stand, clean and under each attack?"""
+def _each_model(
+    measure: Callable[..., pd.DataFrame],
+    cases: Iterable[Case],
+    names: Iterable[str],
+    *settings: Any,
+    trainings: Iterable[str] = ("standard",),
+) -> pd.DataFrame:
+    """`measure(case, model, *settings)` as one task for each model, after one that trains it."""
+    wanted = list(product(cases, names, trainings))
+    run = wanted[0][0].run
+    models = run.models((Task(Case.model, *one) for one in wanted), tabular.load)
+    table = run.table(
+        Task(measure, case, model, *settings).labelled(data=case.data.name, model=name, training=training)
+        for (case, name, training), model in zip(wanted, models, strict=True)
+    )
+    return table.set_index(["data", "model", "training"]).reset_index()
+
+
+def _outcomes(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) -> pd.DataFrame:
     methods = {
         "LowProFool": tabular.LowProFool.weighted(*case.training, case.schema),
         "CPGD": "cpgd",
@@ -50,17 +68,17 @@ def outcomes(case: Case, epsilons: Sequence[float] = (BUDGET,)) -> pd.DataFrame:
         "MOEVA": "moeva",
         "auto": "auto",
     }
-    tables = []
-    for name in POSTER_MODELS:
-        model = case.model(name)
-        table = pd.DataFrame(
-            {key: _standing(case.attack(model, epsilons, method=m)) for key, m in methods.items()}
-        )
-        # A row's result does not depend on its neighbours, so CAA breaks just what its two parts break.
-        table["CAA"] = table["CAPGD"] & table["MOEVA"]
-        table = table.join(_standing(case.attack(model, 0))[0].rename("clean"))
-        tables.append(table.reset_index().assign(data=case.data.name, model=name))
-    return pd.concat(tables, ignore_index=True)[[*KEYS, "row", "clean", *ATTACKS]]
+    table = pd.DataFrame(
+        {key: _standing(case.attack(model, epsilons, method=m)) for key, m in methods.items()}
+    )
+    # A row's result does not depend on its neighbours, so CAA breaks just what its two parts break.
+    table["CAA"] = table["CAPGD"] & table["MOEVA"]
+    return table.join(_standing(case.attack(model, 0))[0].rename("clean")).reset_index()
+
+
+def outcomes(case: Case, epsilons: Sequence[float] = (BUDGET,)) -> pd.DataFrame:
+    """For each of the poster's models, budget and valid victim: does it stand, clean and under each attack?"""
+    return _each_model(_outcomes, [case], POSTER_MODELS, epsilons)[[*KEYS, "row", "clean", *ATTACKS]]
 
 
 def summary(outcomes: pd.DataFrame) -> pd.DataFrame:
@@ -86,38 +104,41 @@ def overlap(outcomes: pd.DataFrame, attacks: Sequence[str]) -> pd.Series:
     )
 
 
+def _ablation(case: Case, model: tabular.Classifier) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"variant": variant} | _share(_standing(case.attack(model, method=method)))
+        for variant, method in ABLATIONS.items()
+    )
+
+
 def ablation(cases: Iterable[Case]) -> pd.DataFrame:
     """Robust accuracy under CAPGD with one part taken out at a time."""
+    return _each_model(_ablation, cases, POSTER_MODELS).drop(columns="training")
+
+
+def _curves(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"data": case.data.name, "model": name, "variant": variant}
-        | _share(_standing(case.attack(model, method=method)))
-        for case in cases
-        for name, model in ((name, case.model(name)) for name in POSTER_MODELS)
-        for variant, method in ABLATIONS.items()
+        {"attack": attack, "epsilon": epsilon} | _share(standing)
+        for attack, method in (("CAPGD", "capgd"), ("auto", "auto"))
+        for epsilon, standing in _standing(case.attack(model, epsilons, method=method)).groupby("epsilon")
     )
 
 
 def curves(cases: Iterable[Case], models: Iterable[str], epsilons: Sequence[float]) -> pd.DataFrame:
     """Robust accuracy against the budget, under CAPGD and the default."""
+    return _each_model(_curves, cases, models, epsilons).drop(columns="training")
+
+
+def _entry(case: Case, model: tabular.Classifier) -> pd.DataFrame:
+    standing = _standing(case.attack(model, [0, BUDGET]))
     return pd.DataFrame(
-        {"data": case.data.name, "model": name, "attack": attack, "epsilon": epsilon} | _share(standing)
-        for case, name in product(cases, models)
-        for attack, method in (("CAPGD", "capgd"), ("auto", "auto"))
-        for epsilon, standing in _standing(case.attack(case.model(name), epsilons, method=method)).groupby(
-            "epsilon"
-        )
+        [case.quality(model) | {"clean": 100 * standing[0].mean()} | _share(standing[BUDGET])]
     )
 
 
 def leaderboard(cases: Iterable[Case]) -> pd.DataFrame:
     """Each model's quality on all test rows, and its accuracy on the victims before and after the default."""
-    entries = []
-    for case, name, training in product(cases, MODELS, TRAININGS):
-        model = case.model(name, training)
-        standing = _standing(case.attack(model, [0, BUDGET]))
-        entry = {"data": case.data.name, "model": name, "training": training} | case.quality(model)
-        entries.append(entry | {"clean": 100 * standing[0].mean()} | _share(standing[BUDGET]))
-    return pd.DataFrame(entries)
+    return _each_model(_entry, cases, MODELS, trainings=TRAININGS)
 
 
 def readable(leaderboard: pd.DataFrame) -> pd.DataFrame:

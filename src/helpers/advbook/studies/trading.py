@@ -1,6 +1,6 @@
 """The buy/sell attack (Section 5.1 and Appendix C.3)."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 import pandas as pd
 
 from advbook import forecast
+from advbook.core.seeds import row_keys
+from advbook.core.tasks import Tables, Task
 from advbook.forecast.observations import Observation
 from advbook.forecast.statistics import Statistic
-from advbook.studies.attackers import ATTACKERS
-from advbook.studies.means import mean_and_interval
-from advbook.studies.periods import HORIZON, Cases, Period
+from advbook.studies.attackers import ATTACKERS, DEFAULT, PROJECTED
+from advbook.studies.means import leads, mean_and_interval, with_interval
+from advbook.studies.periods import HORIZON, Cases, Period, with_models
 from advbook.studies.run import Run
 
 BUDGETS = tuple(np.logspace(-3, 0, 16).round(6))
@@ -78,49 +80,103 @@ def agreement(trader: Trader, cases: Cases) -> pd.DataFrame:
     return pd.DataFrame({"victim": list(shares), "agreement": list(shares.values()), "windows": len(first)})
 
 
+def _flips(
+    trader: Trader, history: pd.DataFrame, todo: pd.DataFrame, attacker: str, budgets: Sequence[float]
+) -> np.ndarray:
+    """`(windows, budgets)`: whether the attack brings the decision to the `goal` of each row of `todo`."""
+    options = {"given": trader.given, "epsilons": budgets, **ATTACKERS[attacker], **trader.run.options}
+    goal, threshold = todo["goal"].to_numpy(), todo["threshold"].to_numpy()
+    options["target"] = todo["threshold"] + MARGIN * todo["goal"]
+    result = forecast.attack(trader.model, history, trader.statistic, samples=trader.samples, **options)
+    centres = result.table["attacked"].to_numpy().reshape(len(todo), -1)
+    # The victim is asked once, about each new history whose expectation lies on the wanted side of τ.
+    new = np.diff(centres, prepend=np.nan) != 0
+    places, rows = np.nonzero((new & (goal[:, None] * (centres - threshold[:, None]) > 0)).T)
+    flipped = np.zeros_like(new)
+    if len(rows):
+        values = [
+            result.adversarial(result.epsilons[place]).to_numpy()[:, rows[places == place]]
+            for place in np.unique(places)
+        ]
+        names = history.columns[rows] + " " + places.astype(str)
+        asked = pd.DataFrame(np.hstack(values), columns=names)
+        decisions = trader.decide(
+            asked, pd.Series(centres[rows, places], names), pd.Series(threshold[rows], names)
+        )
+        flipped[rows, places] = decisions.to_numpy() == goal[rows]
+    return np.take_along_axis(flipped, np.maximum.accumulate(new * np.arange(new.shape[1]), 1), 1)
+
+
 def buy_sell(
-    trader: Trader, cases: Cases, attacker: str, budgets: Sequence[float], stocks: int | None = None
+    trader: Trader,
+    cases: Cases,
+    attackers: Iterable[str],
+    budgets: Sequence[float],
+    stocks: int | None = None,
 ) -> pd.DataFrame:
-    """Push every window to a buy and to a sell. Counts by day and budget.
+    """Push every window to a buy and to a sell. Counts by attacker, day and budget.
 
     `attacks` is twice the windows, `already` of them began in the wanted class, and `flipped` were
     moved into it. `stocks` attacks only that many windows of each day, chosen at random.
     """
     clean, threshold = trader.threshold(cases)
-    day = cases.day.sample(frac=1, random_state=trader.run.seed)
+    lots = row_keys(
+        cases.day.index.to_frame().assign(seed=trader.run.seed)
+    )  # the same however days are split
+    day = cases.day.iloc[lots.argsort()]
     day = day.groupby(day).head(stocks or len(day))
     before = trader.decide(cases.history[day.index], clean[day.index], threshold)
     # One column for each window and goal, so that both goals share one attack.
+    chosen = pd.DataFrame({"window": day.index, "day": day, "threshold": threshold[day.index], "attacks": 1})
     attacks = pd.concat(
-        pd.DataFrame({"day": day, "goal": goal, "already": before == goal}) for goal in (1, -1)
-    )
-    attacks = attacks.reset_index(names="window").set_axis(
-        attacks.index + attacks["goal"].map(" {:+}".format).array
+        chosen.assign(goal=goal, already=before == goal).add_suffix(f" {goal:+}", axis=0) for goal in (1, -1)
     )
     todo = attacks[~attacks["already"]]
-    history = cases.history[todo["window"]].set_axis(todo.index, axis=1)
-    threshold = threshold[todo["window"]].set_axis(todo.index)
-    options = {"given": trader.given, "samples": trader.samples, **ATTACKERS[attacker], **trader.run.options}
-    target, parts = threshold + MARGIN * todo["goal"], []
-    result = forecast.attack(
-        trader.model, history, trader.statistic, target=target, epsilons=budgets, **options
-    )
-    for budget, rows in result.table.groupby("epsilon"):
-        after = trader.decide(result.adversarial(budget), rows.set_index("series")["attacked"], threshold)
-        flipped = (after == todo["goal"]).reindex(attacks.index, fill_value=False)
-        parts.append(attacks[["day", "already"]].assign(epsilon=budget, attacks=1, flipped=flipped))
-    return pd.concat(parts).groupby(["day", "epsilon"], as_index=False).sum().assign(attacker=attacker)
+    history, parts = cases.history[todo["window"]].set_axis(todo.index, axis=1), []
+    counts = attacks.groupby("day")[["attacks", "already"]].sum()
+    for attacker in attackers:
+        flips = pd.DataFrame(
+            _flips(trader, history, todo, attacker, budgets), todo["day"], sorted(set(budgets))
+        )
+        flipped = flips.groupby("day").sum().rename_axis(columns="epsilon").stack().rename("flipped")
+        parts.append(flipped.reset_index().join(counts, on="day").assign(attacker=attacker))
+    return pd.concat(parts, ignore_index=True)
 
 
-def success_rates(counts: pd.DataFrame) -> pd.DataFrame:
-    """Percent of attacks that end in the wanted class: `of` all, as in the paper, or of those not yet in it."""
+def _daily_success(counts: pd.DataFrame) -> pd.DataFrame:
     kinds = {
         "all attacks": (counts["flipped"] + counts["already"], counts["attacks"]),
         "not yet in the class": (counts["flipped"], counts["attacks"] - counts["already"]),
     }
-    frame = pd.concat([counts.assign(of=of, success=100 * won / n, n=n) for of, (won, n) in kinds.items()])
-    rates = mean_and_interval(frame, ["of", "attacker", "epsilon"], "success", "day", weight="n")
-    return rates.assign(low=rates["low"].clip(0), high=rates["high"].clip(upper=100))
+    return pd.concat([counts.assign(of=of, success=100 * won / n, n=n) for of, (won, n) in kinds.items()])
+
+
+def success_rates(counts: pd.DataFrame) -> pd.DataFrame:
+    """Percent of attacks that end in the wanted class: `of` all, as in the paper, or of those not yet in it."""
+    rates = mean_and_interval(_daily_success(counts), ["of", "attacker", "epsilon"], "success", "day", "n")
+    one = counts.drop_duplicates("day")
+    sample = {"days": len(one), "windows": one["attacks"].sum() // 2}
+    return rates.assign(low=rates["low"].clip(0), high=rates["high"].clip(upper=100), **sample)
+
+
+def _buy_sell_on(period: Period, days: pd.DatetimeIndex, trader: Trader, *settings: Any) -> pd.DataFrame:
+    return buy_sell(trader, period.cases(days), *settings)
+
+
+def _counts(
+    traders: Iterable[tuple[Period, Trader]],
+    attackers: Iterable[str],
+    budgets: Sequence[float],
+    days: int | None,
+    stocks: int | None = None,
+) -> pd.DataFrame:
+    traders, attackers = list(traders), list(attackers)
+    slow = traders[0][1].given is not None or not set(attackers) <= set(PROJECTED)
+    return traders[0][0].run.table(
+        Task(_buy_sell_on, period, part, trader, attackers, budgets, stocks)
+        for period, trader in traders
+        for part in period.parts(period.random_days(days), 32 if slow else 1024, 7000, stocks)
+    )
 
 
 def buy_sell_study(
@@ -130,19 +186,45 @@ def buy_sell_study(
     days: int | None,
     stocks: int | None = None,
 ) -> pd.DataFrame:
-    """`success_rates` of each attacker on the same windows, with how many windows that is."""
-    counts = pd.concat(
-        buy_sell(trader, cases, attacker, budgets, stocks)
-        for period, trader in traders
-        for cases in period.in_parts(period.days(days), windows=2048 if stocks is None else 20_000)
-        for attacker in attackers
-    )
-    one = counts[(counts["attacker"] == counts["attacker"].iloc[0]) & (counts["epsilon"] == min(budgets))]
-    return success_rates(counts).assign(windows=one["attacks"].sum() // 2)
+    """`success_rates` of each attacker on the same windows: random `stocks` on random `days` of each period."""
+    return success_rates(_counts(traders, attackers, budgets, days, stocks))
+
+
+def _compared(counts: pd.DataFrame) -> Tables:
+    paired = leads(_daily_success(counts), ["of", "epsilon"], "attacker", "success", "day", "n")
+    return {"rates": success_rates(counts), "leads": paired}
+
+
+def _traders(study: Iterable[Period], make: Callable[..., Trader] = Trader) -> list[tuple[Period, Trader]]:
+    return [(period, make(model, period.run)) for period, model in with_models(study)]
+
+
+def both_estimators(study: Sequence[Period]) -> Tables:
+    """Figure 1a by the projected method, on 13 random days a year, with all stocks."""
+    days, stocks = study[0].run.size(quick=(6, 10), paper=(13, None))
+    return _compared(_counts(_traders(study), PROJECTED, BUDGETS, days, stocks))
+
+
+def whole_year(period: Period) -> pd.DataFrame:
+    """Figure 1a by the default attack, for every stock on every test day of one model."""
+    days, stocks = period.run.size(quick=(4, 10), paper=(None, None))
+    return buy_sell_study(_traders([period]), [DEFAULT], BUDGETS, days, stocks).assign(year=period.year)
+
+
+def against_recipe(study: Sequence[Period]) -> Tables:
+    """Figure 1a by all four attackers, on eight random stocks of eight random days a year."""
+    days, stocks = study[0].run.size(quick=(8, 2), paper=(8, 8))
+    return _compared(_counts(_traders(study), ATTACKERS, BUDGETS, days, stocks))
+
+
+def bayesian(study: Sequence[Period]) -> Tables:
+    """Figure 5 by the projected method, on the windows of `both_estimators`."""
+    days, stocks = study[0].run.size(quick=(6, 4), paper=(13, None))
+    return _compared(_counts(_traders(study, bayesian_trader), PROJECTED, FEW_BUDGETS, days, stocks))
 
 
 def by_budget(rates: pd.DataFrame) -> pd.DataFrame:
     """One attacker's `success_rates` as text, with a row for each budget."""
-    text = [f"{row.success:.1f}% ({row.low:.1f} to {row.high:.1f})" for row in rates.itertuples()]
+    text = with_interval(rates, "success")
     wide = rates.assign(text=text).pivot(index=["epsilon", "windows"], columns="of", values="text")
-    return wide.add_prefix("success: ").reset_index()
+    return wide.add_prefix("success (%): ").reset_index()

@@ -1,0 +1,114 @@
+"""The full-scale studies that `advbook record` runs, and the names of the tables that they write."""
+
+import shlex
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from pathlib import Path
+
+import pandas as pd
+
+from advbook import forecast
+from advbook.core.errors import InputError, choose
+from advbook.core.tasks import Tables, hardware, machines_used
+from advbook.studies import (
+    authors,
+    demand,
+    demand_attacks,
+    forecast_quality,
+    gradients,
+    long_short,
+    results,
+    tabular_records,
+    trading,
+)
+from advbook.studies.periods import periods
+from advbook.studies.run import Run
+
+# A DataFrame is stored under its study's name. Each table of a dict gets that name, then its own.
+Study = Callable[[Run], pd.DataFrame | Tables]
+EXAMPLE_YEAR = 1997
+
+
+def _estimators(run: Run) -> Tables:
+    (period,) = periods(run, [EXAMPLE_YEAR])
+    return {"errors": gradients.errors(period).drop(columns="cost"), **gradients.dials(period)}
+
+
+def _electricity(test: demand.Demand, model: forecast.Forecaster) -> Tables:
+    found = demand_attacks.default_attack(demand_attacks.attacked_windows(test), model)
+    return found | {"quality": demand.quality(test, model)}
+
+
+_ON_LOADS: dict[str, Callable[[demand.Demand, forecast.Forecaster], pd.DataFrame | Tables]] = {
+    "electricity": _electricity,
+    "electricity_shortcut": lambda test, model: demand_attacks.scale_shortcut(
+        demand_attacks.attacked_windows(test), model
+    ),
+    "electricity_estimators": lambda test, model: demand_attacks.both_estimators(
+        demand_attacks.attacked_windows(test), model
+    ),
+    "electricity_recipe": demand_attacks.against_recipe,
+}
+
+
+def _on_loads(name: str, theirs: bool, run: Run) -> pd.DataFrame | Tables:
+    test = demand.Demand.load(run)
+    return _ON_LOADS[name](test, authors.deepar(run.folder) if theirs else test.model())
+
+
+CHAPTERS: dict[str, dict[str, Study]] = {
+    "01_model": {
+        "prices": lambda run: forecast_quality.gains(forecast_quality.trained(periods(run))),
+        "samples": lambda run: forecast_quality.sample_scores(forecast_quality.trained(periods(run))),
+        "more_samples": lambda run: forecast_quality.more_samples(periods(run)),
+    },
+    "03_estimators": {"estimator": _estimators},
+    "04_trading_attacks": {
+        "buy_sell": lambda run: trading.both_estimators(periods(run)),
+        "buy_sell_year": lambda run: trading.whole_year(*periods(run, [EXAMPLE_YEAR])),
+        "buy_sell_recipe": lambda run: trading.against_recipe(periods(run)),
+        "bayesian": lambda run: trading.bayesian(periods(run)),
+        "long_short": lambda run: long_short.attacked(periods(run)),
+    },
+    "05_electricity": {
+        "authors_" * theirs + name: partial(_on_loads, name, theirs)
+        for theirs in (False, True)
+        for name in _ON_LOADS
+    },
+    "06_constrained_tabular": {**tabular_records.RECORDS},
+}
+RECORDS: dict[str, Study] = {name: study for studies in CHAPTERS.values() for name, study in studies.items()}
+
+
+def named(names: Sequence[str]) -> list[str]:
+    """The studies that a user means. A chapter stands for all of its own."""
+    if not names:
+        raise InputError(f"Name at least one of the studies {', '.join(RECORDS)}, or a chapter.")
+    known = {name: [name] for name in RECORDS} | {name: list(own) for name, own in CHAPTERS.items()}
+    return list(dict.fromkeys(study for name in names for study in choose("A study", name, known)))
+
+
+def _command(name: str, run: Run) -> str:
+    """The command that makes the same tables. Where the tasks ran changes none of them."""
+    options = {
+        "--profile": run.profile,
+        "--data-dir": run.data_dir,
+        "--seed": run.seed,
+        "--device": run.device,
+    }
+    given = [(flag, str(value)) for flag, value in options.items() if value not in ("paper", None, 0, "auto")]
+    return shlex.join(["advbook", "record", name, *(word for pair in given for word in pair)])
+
+
+def record(name: str, run: Run, out: Path) -> Iterator[Path]:
+    """Run a study, and write each of its tables into `out` with its command, hardware, seed and data."""
+    with machines_used() as machines:
+        found = RECORDS[name](run)
+    data = run.data_dir or run.size(quick="the embedded samples", paper="the official downloads")
+    machine = " and ".join(sorted(machines)) or hardware("cpu" if run.scheduler else run.device)
+    origin = f"`{_command(name, run)}` on {machine}, with seed {run.seed} and the data of {data}"
+    tables = (
+        {name: found} if isinstance(found, pd.DataFrame) else {f"{name}_{k}": v for k, v in found.items()}
+    )
+    for own, table in tables.items():
+        yield results.store(out / f"{own}.csv", table, origin)
