@@ -2,6 +2,7 @@
 
 import pickle
 import threading
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import islice
@@ -88,7 +89,10 @@ def results(
         while True:
             room = 2 * max(len(client.nthreads()), 1) - len(sent)
             for name, call in islice(waiting, max(room, 0)):
-                future = client.submit(_call, cloudpickle.dumps(call), device, kind, source, pure=False)
+                # Dask advises scattering large data, but that is lost with the worker that holds it.
+                with warnings.catch_warnings():
+                    warnings.filterwarnings("ignore", "Sending large graph")
+                    future = client.submit(_call, cloudpickle.dumps(call), device, kind, source, pure=False)
                 sent[future] = name
                 ending.add(future)
             if not sent:
