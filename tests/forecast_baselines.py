@@ -46,7 +46,7 @@ def plain_forecast(model, history, statistic, origins=None):
     """
     with forecast.torch_path():
         question, batch = _batch(model, history, statistic, origins)
-    model, steps = question.model, model.network.layers
+    model, steps = question.model, question.model.network.layers
     lstm = nn.LSTM(steps[0].input_size, steps[0].hidden_size, len(steps), batch_first=True).to(batch.values)
     nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(steps.parameters()), lstm.parameters())
     lstm.requires_grad_(False).flatten_parameters()

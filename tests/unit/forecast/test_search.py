@@ -49,10 +49,10 @@ def test_the_recent_problem_has_the_gains_of_the_whole(device):
 @pytest.mark.parametrize("bias", [-2, 1, 3, 6])
 @pytest.mark.parametrize(("norm", "dual"), [("l2", 2), ("linf", 1)])
 def test_any_memory_is_attacked_to_its_first_order_optimum(bias, norm, dual):
-    model, budgets = forgetting(bias), np.geomspace(4e-4, 4e-3, 7)
+    model, budgets = forgetting(bias).double(), np.geomspace(1e-5, 1e-4, 7)
     slope = np.linalg.norm(forecast.gradient(model, HISTORY, GAIN) * HISTORY.T.to_numpy(), dual, axis=1)
     table = forecast.attack(model, HISTORY, GAIN, direction="up", epsilons=budgets, norm=norm).table
-    assert (table["shift"] > 0.96 * np.outer(slope, budgets).ravel()).all()
+    assert (table["shift"] > 0.975 * np.outer(slope, budgets).ravel()).all()
 
 
 def test_a_users_statistic_may_read_the_oldest_value():

@@ -19,7 +19,7 @@ def resolve_device(device: str | torch.device = "auto") -> torch.device:
 
 
 def room(device: torch.device) -> int:
-    """How many times a CPU's chunk of work the device takes at once: one for each 2 GB of a card, up to 32."""
+    """How many times a CPU's chunk of work the device takes at once: one for each 4 GB of a card, up to 16."""
     if device.type != "cuda":
         return 1
-    return min(max(torch.cuda.get_device_properties(device).total_memory // 2**31, 1), 32)
+    return min(max(torch.cuda.get_device_properties(device).total_memory // 2**32, 1), 16)

@@ -118,7 +118,7 @@ def attack(
     samples = checked_samples(question.enough_samples if samples is None else samples, question)
 
     deltas, parts = np.empty((len(budgets), len(windows), model.context), np.float32), []
-    for batch in windows.batches(min(question.room, 16) * WINDOWS_PER_SEARCH, "Attacking"):
+    for batch in windows.batches(question.room * WINDOWS_PER_SEARCH, "Attacking"):
         problem = Problem(question, batch, chosen_norm, targets[batch.rows], max(samples // 4 * 2, 4), seed)
         if isinstance(searcher, Projected | Penalty) and not model.has_density:
             refuse_masked(problem)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from advbook.forecast.fused.passes import TAPE_ROWS, Record, Weights
 
-_BLOCK, _WARPS = 32, 4
+_BLOCK = 16  # with a warp for each 16 columns: larger blocks spill registers
 _OUTPUTS = 16  # the narrowest matrix product
 
 
@@ -259,7 +259,7 @@ class CudaPasses:
                 _OUTPUTS,
                 deep,
                 num_stages=1,
-                num_warps=_WARPS,
+                num_warps=self.width // 16,
             )
 
     def _scratch(self, like: Tensor) -> tuple[Tensor, Tensor]:
