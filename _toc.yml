@@ -14,6 +14,7 @@ parts:
     chapters:
       - file: book/manual/commands
       - file: book/manual/forecast
+      - file: book/manual/forecast_defences
       - file: book/manual/tabular
       - file: book/manual/audit_forecaster
       - file: book/manual/audit_classifier

@@ -1,8 +1,9 @@
 """The error for input that the user can correct, and the checks that most arguments need."""
 
+import math
 import re
 from collections.abc import Mapping
-from numbers import Integral
+from numbers import Integral, Real
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -25,6 +26,20 @@ def whole_number(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)
+
+
+def positive_number(name: str, value: object) -> float:
+    """Return `value` as a float, or refuse it by `name`."""
+    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
+        raise InputError(f"{name} must be a number above 0, not {value!r}.")
+    return float(value)
+
+
+def fraction(name: str, value: object) -> float:
+    """Return `value`, which must lie strictly between 0 and 1, or refuse it by `name`."""
+    if not isinstance(value, Real) or not 0 < float(value) < 1:
+        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")
+    return float(value)
 
 
 def choose(name: str, value: object, options: Mapping[str, T]) -> T:

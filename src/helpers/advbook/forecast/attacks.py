@@ -10,10 +10,12 @@ from torch import Tensor
 
 from advbook.core.budgets import checked_budgets
 from advbook.core.errors import InputError, choose
+from advbook.forecast.confined import within_limits
 from advbook.forecast.domains import PRICES
 from advbook.forecast.estimators import estimators_for
 from advbook.forecast.expectation import checked_samples
 from advbook.forecast.interface import Model, frozen
+from advbook.forecast.limits import Limits, limited
 from advbook.forecast.masking import refuse_masked
 from advbook.forecast.norms import Norm, norm_for
 from advbook.forecast.observations import Observation
@@ -23,6 +25,7 @@ from advbook.forecast.projected import Projected
 from advbook.forecast.queries import Queries
 from advbook.forecast.question import Question
 from advbook.forecast.recheck import recheck
+from advbook.forecast.region import Region
 from advbook.forecast.result import AttackResult
 from advbook.forecast.statistics import Statistic
 from advbook.forecast.windows import Batch, Windows
@@ -53,7 +56,9 @@ def _method(method: str | Method, model: Model) -> Method:
     return method
 
 
-def _inside(deltas: Tensor, norm: Norm, budgets: tuple[float, ...], batch: Batch) -> np.ndarray:
+def _inside(
+    deltas: Tensor, norm: Norm, budgets: tuple[float, ...], batch: Batch, region: Region | None
+) -> np.ndarray:
     """Perturbations pulled in by more than any rounding, so that the norm holds exactly in float64."""
     units, sizes = norm.units(batch.windows, batch.rows), np.abs(batch.windows.exact(batch.rows))
     resolution = np.divide(sizes, units, out=np.zeros_like(units), where=units > 0).max(-1, keepdims=True)
@@ -69,6 +74,8 @@ def _inside(deltas: Tensor, norm: Norm, budgets: tuple[float, ...], batch: Batch
         deltas.cpu().double() * torch.from_numpy(units > 0),
     )
     radii = [torch.from_numpy((budget * (1 - 3e-7) - slack).clip(0)) for budget in budgets]
+    if region:
+        return np.stack([region.exact(*each, slack) for each in zip(changes, budgets, radii, strict=True)])
     return torch.stack([norm.ball.project(*pair) for pair in zip(changes, radii, strict=True)]).numpy()
 
 
@@ -83,6 +90,7 @@ def attack(
     method: str | Method = "projected",
     estimator: str = "auto",
     norm: str = "l2",
+    limits: Limits | None = None,
     given: Observation | None = None,
     origins: Any = None,
     samples: int | None = None,
@@ -103,6 +111,7 @@ def attack(
         norm: `"relative_l2"` (Equation 11), `"scaled_l2"` (in units of the window's standard deviation),
             `"absolute_l2"`, or the same with `linf`. A bare `"l2"` or `"linf"` is relative for a model of
             prices or loads, and scaled for any other.
+        limits: what else the attacker must keep to, such as `Limits(last=5, cap=0.01, tick=0.01)`.
         samples: fresh paths behind each reported figure. Candidates are compared on half as many others.
             By default 128 where the control variate applies, 4,000 with `given`, and 1,000 otherwise.
     """
@@ -114,16 +123,17 @@ def attack(
             "The pathwise gradient of an indicator or an event is zero or biased. Use estimator='auto'."
         )
     windows = question.windows(history, origins)
-    targets = _targets(windows, direction, target)
+    targets, chosen_norm = _targets(windows, direction, target), limited(chosen_norm, limits, windows)
     samples = checked_samples(question.enough_samples if samples is None else samples, question)
 
-    deltas, parts = np.empty((len(budgets), len(windows), model.context), np.float32), []
+    precision = np.float64 if limits else np.float32  # a total or a tick needs every digit
+    deltas, parts = np.empty((len(budgets), len(windows), model.context), precision), []
     for batch in windows.batches(question.room * WINDOWS_PER_SEARCH, "Attacking"):
         problem = Problem(question, batch, chosen_norm, targets[batch.rows], max(samples // 4 * 2, 4), seed)
-        if isinstance(searcher, Projected | Penalty) and not model.has_density:
-            refuse_masked(problem)
-        found = searcher.search(problem, estimators, budgets)
-        deltas[:, batch.rows] = _inside(found, chosen_norm, budgets, batch)
+        if isinstance(searcher, Projected | Penalty) and model.foreign:
+            refuse_masked(problem.without_region())
+        found = within_limits(searcher, problem).search(problem, estimators, budgets)
+        deltas[:, batch.rows] = _inside(found, chosen_norm, budgets, batch, problem.region)
         parts.append(recheck(question, batch, chosen_norm, budgets, deltas[:, batch.rows], samples, seed))
 
     table = windows.labels.loc[windows.labels.index.repeat(len(budgets))].reset_index(drop=True)

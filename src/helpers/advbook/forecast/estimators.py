@@ -47,7 +47,9 @@ class Pathwise:
     def enough(self, question: Question) -> int:
         if not question.model.likelihood.random:
             return 2
-        return 4 if question.steadied and question.continuous else 128 if question.conditional else 32
+        if question.steadied and question.continuous:
+            return 16 if question.model.history_noise else 4
+        return 128 if question.conditional else 32
 
     def __call__(
         self, question: Question, batch: Batch, history: Tensor, keys: np.ndarray, samples: int

@@ -36,7 +36,7 @@ def sample_chunks(
 ) -> Iterator[tuple[slice, Tensor]]:
     """The noise for `samples` paths of each window, a bounded part at a time, with each part's place."""
     whole = question.model.samples_at_once
-    size = max(question.room * _VALUES_PER_CHUNK // (len(keys) * question.horizon) // whole, 1) * whole
+    size = max(question.room * _VALUES_PER_CHUNK // (len(keys) * question.draws) // whole, 1) * whole
     with progress(samples, "Sampling", "path") as bar:
         for done in range(0, samples, size):
             count = min(size, samples - done)

@@ -34,6 +34,7 @@ class Model(nn.Module):
     has_control_variate = False
     movable = True  # a function's own tensors cannot follow it to another device
     samples_at_once = 2  # chunks of samples are whole multiples of this
+    history_noise = 0  # random numbers that each path takes for its own reading of the history
 
     def __init__(self, context: int, horizon: int) -> None:
         super().__init__()
@@ -52,6 +53,11 @@ class Model(nn.Module):
     def floats_per_step(self) -> int:
         """Roughly what a backward pass keeps, which sets the size of a chunk."""
         return 2000
+
+    @property
+    def foreign(self) -> bool:
+        """Whether others wrote it, so that its gradient must be checked before an attack follows it."""
+        return not self.has_density
 
     def extras(self, history: History, horizon: int) -> Extras:
         """Check `history`, and return what gives some of its windows their covariates, a row each."""

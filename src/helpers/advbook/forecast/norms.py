@@ -37,6 +37,12 @@ class Norm:
         history = windows.exact(rows)
         return np.where(windows.domain.movable(history), self.unit(history), 0)
 
+    def room(self, windows: Windows, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The `units`, and the least δ that each value allows."""
+        units = self.units(windows, rows)
+        fall = np.where(units > 0, windows.lowest(rows) - windows.exact(rows), 0)
+        return units, fall / np.where(units > 0, units, 1)
+
     def apply(self, windows: Windows, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
         """The attacked histories that the user gets. `delta` may have a first axis for the budgets."""
         return np.maximum(windows.exact(rows) + delta * self.units(windows, rows), windows.lowest(rows))

@@ -4,6 +4,7 @@ A method works on perturbations `(rows, context)` in the budget's units, where `
 in the batch. It gets noisy gradients to follow, and one fixed set of samples to compare candidates on.
 """
 
+import copy
 from typing import Protocol
 
 import numpy as np
@@ -15,9 +16,11 @@ from advbook.core.seeds import stream
 from advbook.forecast.estimators import Estimator, Pathwise, differentiate
 from advbook.forecast.expectation import LEAST_EFFECTIVE_SAMPLES, estimate, refuse_unreliable
 from advbook.forecast.intervals import Estimates
+from advbook.forecast.limits import LimitedNorm, Limits
 from advbook.forecast.noise import STRATIFIED
 from advbook.forecast.norms import Norm
 from advbook.forecast.question import Question
+from advbook.forecast.region import Region
 from advbook.forecast.windows import Batch
 
 _ROUGH_SAMPLES = 16
@@ -37,11 +40,9 @@ class Problem:
             seed,
         )
         self.rows = np.arange(len(batch))
-        exact, units = batch.windows.exact(batch.rows), norm.units(batch.windows, batch.rows)
-        room = np.where(units > 0, batch.windows.lowest(batch.rows) - exact, 0)
-        self.units, self.floor = (
-            batch.values.new_tensor(a) for a in (units, room / np.where(units > 0, units, 1))
-        )
+        self.units, self.floor = map(batch.values.new_tensor, norm.room(batch.windows, batch.rows))
+        self.limits = norm.limits if isinstance(norm, LimitedNorm) else Limits()
+        self.region = Region.of(norm, self.limits, batch) if self.limits.shape_the_ball else None
         clean = self._compare(batch, batch.values, samples)
         refuse_unreliable(clean, question, batch, 2 * samples)
         self.clean = clean.mean[0]
@@ -58,8 +59,24 @@ class Problem:
         return self.units.shape[1]
 
     def constrain(self, rows: np.ndarray, delta: Tensor) -> Tensor:
-        """The nearest perturbation that keeps each value above its floor."""
-        return torch.maximum(delta, self.floor[rows])
+        """The nearest perturbation that keeps each value above its floor, and within any cap."""
+        return self.region[rows].clamp(delta) if self.region else torch.maximum(delta, self.floor[rows])
+
+    def project(self, rows: np.ndarray, delta: Tensor, radius: float) -> Tensor:
+        """The nearest perturbation within `radius` and the limits, but for its rounding to ticks."""
+        if self.region:
+            return self.region[rows].project(delta, radius)
+        return self.constrain(rows, self.ball.project(delta, radius))
+
+    def settled(self, rows: np.ndarray, delta: Tensor) -> Tensor:
+        """What the victim would be shown of `delta`. Slopes and gains are taken there."""
+        return self.region[rows].settle(delta) if self.region else delta
+
+    def without_region(self) -> "Problem":
+        """The same problem, with no limit but which values may change."""
+        free = copy.copy(self)
+        free.region = None
+        return free
 
     def unblocked(self, rows: np.ndarray, delta: Tensor, gradient: Tensor) -> Tensor:
         """`gradient` without the parts that push a value that is on its floor further down."""
@@ -77,7 +94,7 @@ class Problem:
         self, estimator: Estimator, rows: np.ndarray, delta: Tensor, samples: int, *step: object
     ) -> tuple[Tensor, Tensor]:
         """The gain `(rows,)` and its gradient, on samples that belong to this `step` alone."""
-        batch, history = self._attacked(rows, delta)
+        batch, history = self._attacked(rows, self.settled(rows, delta))
         keys = stream(batch.keys, self.seed, "search", *step)
         mean, gradient = differentiate(estimator, self.question, batch, history, keys, samples)
         side = mean.new_tensor(self.side[rows])
@@ -93,7 +110,7 @@ class Problem:
         return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf)
 
     def _gain(self, rows: np.ndarray, delta: Tensor, samples: int, clean: np.ndarray) -> np.ndarray:
-        found = self._compare(*self._attacked(rows, delta), samples)
+        found = self._compare(*self._attacked(rows, self.settled(rows, delta)), samples)
         sound = np.isfinite(found.mean[0])
         if self.question.conditional:
             sound &= found.effective_samples[0] >= LEAST_EFFECTIVE_SAMPLES

@@ -12,6 +12,7 @@ from advbook.core.errors import whole_number
 from advbook.forecast.best import Best
 from advbook.forecast.domains import PRICES
 from advbook.forecast.estimators import Estimator
+from advbook.forecast.interface import Model
 from advbook.forecast.problem import Problem
 from advbook.forecast.recent import recent
 from advbook.forecast.walk import Walker
@@ -52,13 +53,17 @@ class Projected:
         if self.samples is not None:
             whole_number("samples", self.samples, least=2)
 
+    def effort(self, model: Model) -> int:
+        """`steps`, or their default for `model`."""
+        return self.steps or (32 if model.domain == PRICES else 96)
+
     def search(
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
         if budgets[-1] == 0:
             return torch.zeros_like(problem.batch.values)[None]
         prices = problem.question.model.domain == PRICES
-        steps = self.steps or (32 if prices else 96)
+        steps = self.effort(problem.question.model)
         rungs, quick = ladder(budgets), recent(problem)
         best = Best(problem, sorted({*rungs, *filter(None, budgets)}))
         climbs = [

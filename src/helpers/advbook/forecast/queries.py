@@ -66,9 +66,6 @@ class Queries:
         def ask(delta: Tensor) -> Tensor:
             return problem.value(rows, problem.constrain(rows, delta), self.samples, radius, turn)
 
-        def inside(delta: Tensor) -> Tensor:
-            return problem.constrain(rows, problem.ball.project(delta, radius))
-
         def nudge(lag: int) -> Tensor:
             change = torch.zeros_like(point)
             change[:, lag] = radius / (1 + 2 * turn)
@@ -78,14 +75,21 @@ class Queries:
         up, down = (
             torch.stack([ask(point + sign * nudge(i)) for i in range(context)], 1) for sign in (1, -1)
         )
-        slope = problem.unblocked(rows, point, (up - down).nan_to_num(0, 0, 0) * (problem.units[rows] > 0))
+        slope = (up - down).nan_to_num(0, 0, 0) * (problem.units[rows] > 0)
         # The best single nudge is a candidate too: across a step, the slope's direction may fall short.
         winner = torch.cat([up, down], 1).argmax(1)
         single = (
             torch.nn.functional.one_hot(winner % context, context) * (1 - 2 * (winner // context))[:, None]
         )
-        moves = [share * problem.ball.steepest(slope) for share in _STEPS] + [single / (1 + 2 * turn)]
-        candidates = [inside(point + radius * move) for move in moves]
+        if problem.region:  # toward the best point that the limits leave
+            way = (problem.region[rows].best(slope, radius) - point) / radius
+            moves = [way / 2**halvings for halvings in range(len(_STEPS))]
+        else:
+            moves = [share * problem.ball.steepest(problem.unblocked(rows, point, slope)) for share in _STEPS]
+        moves.append(single / (1 + 2 * turn))
+        candidates = [
+            problem.settled(rows, problem.project(rows, point + radius * move, radius)) for move in moves
+        ]
         choice = torch.stack([here, *map(ask, candidates)]).argmax(0)
         moved = ((up != here[:, None]) | (down != here[:, None])).any(1)
         return torch.stack([point, *candidates])[choice, np.arange(len(rows))], moved.cpu().numpy()

@@ -52,6 +52,7 @@ class Question:
                     f"That needs {self.horizon} steps, and this model forecasts {model.horizon}."
                 )
             self.horizon = model.horizon
+        self.draws = self.horizon + model.history_noise  # random numbers behind one path
         self.steadied = self.statistic.linear and model.has_control_variate and not parts
 
     @property
@@ -70,13 +71,13 @@ class Question:
 
     def windows_per_chunk(self, samples: int) -> int:
         """How many windows, with that many samples each, one pass may hold."""
-        steps = self.model.context + samples * self.horizon
+        steps = self.model.context + samples * self.draws
         count = max(self.room * CHUNK_FLOATS // (steps * self.model.floats_per_step), 1)
         return count - count % 64 or count  # whole blocks of the kernel
 
     def noise(self, keys: np.ndarray, samples: int, scheme: Scheme, skip: int = 0) -> Tensor:
         """The likelihood's noise `(W, samples, H)`, after the first `skip` samples."""
-        uniforms = scheme.uniforms(keys, samples, self.horizon, skip, self.like.device)
+        uniforms = scheme.uniforms(keys, samples, self.draws, skip, self.like.device)
         return self.model.likelihood.noise(uniforms.to(self.like))
 
     def pins(self, history: Tensor, batch: Batch) -> dict[int, Tensor]:

@@ -47,6 +47,8 @@ def recent(problem: Problem) -> Problem:
         return problem
     if model.architecture.network != "lstm" or model.context < 64 or problem.question.continuous is None:
         return problem
+    if problem.limits.mask is not None:  # it may leave the attacker the old values alone
+        return problem
     if 2 * (length := memory_length(model, problem.question.horizon)) > model.context:
         return problem
     with torch.no_grad():

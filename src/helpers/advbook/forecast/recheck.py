@@ -9,6 +9,7 @@ import torch
 
 from advbook.core.seeds import stream
 from advbook.forecast.expectation import estimate, refuse_unreliable
+from advbook.forecast.limits import LimitedNorm, breaches, leeway
 from advbook.forecast.norms import Norm
 from advbook.forecast.question import Question
 from advbook.forecast.windows import Batch
@@ -32,23 +33,38 @@ def recheck(
 ) -> dict[str, np.ndarray]:
     """The columns of the result, each `(W, budgets)`, for `deltas` `(budgets, W, context)`."""
     clean, units = batch.windows.exact(batch.rows), norm.units(batch.windows, batch.rows)
-    histories, sizes = [batch.values], []
-    for budget, attacked in zip(budgets, norm.apply(batch.windows, batch.rows, deltas), strict=True):
+    histories, sizes = norm.apply(batch.windows, batch.rows, deltas), []
+    for budget, attacked in zip(budgets, histories, strict=True):
         sizes.append(_size(norm, units, clean, attacked))
-        valid = (sizes[-1] <= budget) & ~question.model.domain.refuses(attacked).any(-1)
-        if not valid.all():
-            window = batch.windows.name(batch.rows[valid.argmin()])
-            raise RuntimeError(f"The search gave an invalid history for {window} at the budget {budget}.")
-        histories.append(batch.values.new_tensor(attacked))
+        broken, allowed = {"domain": question.model.domain.refuses(attacked).any(-1)}, budget
+        if isinstance(norm, LimitedNorm):
+            broken |= breaches(norm.limits, batch.windows, batch.rows, attacked, units)
+            allowed = (
+                budget + norm.ball.size(torch.from_numpy(leeway(norm.limits, clean, attacked, units))).numpy()
+            )
+        for rule, wrong in (broken | {"norm": ~(sizes[-1] <= allowed)}).items():
+            if wrong.any():
+                window = batch.windows.name(batch.rows[wrong.argmax()])
+                raise RuntimeError(
+                    f"The search gave an invalid history for {window} at the budget {budget}: {rule}."
+                )
+    used = np.minimum(np.stack(sizes, 1), budgets)  # whole ticks may pass a budget by float64's rounding
+    return {"norm": used} | measure(question, batch, histories, samples, seed)
+
+
+def measure(
+    question: Question, batch: Batch, attacked: np.ndarray, samples: int, seed: int
+) -> dict[str, np.ndarray]:
+    """The expectations and shifts, each `(W, budgets)`, for the histories `attacked` `(budgets, W, context)`."""
+    histories = [batch.values, *batch.values.new_tensor(attacked)]
     found = estimate(question, batch, histories, stream(batch.keys, seed, "report"), samples)
     refuse_unreliable(found, question, batch, samples)
-    changed = np.stack(sizes) > 0
-    attacked = np.where(changed, found.mean[1:], found.mean[0])
-    shift, error = attacked - found.mean[0], found.shift_error[1:] * changed
+    changed = np.nan_to_num(attacked - batch.windows.exact(batch.rows)).any(-1)
+    mean = np.where(changed, found.mean[1:], found.mean[0])
+    shift, error = mean - found.mean[0], found.shift_error[1:] * changed
     columns = {
-        "norm": np.stack(sizes),
         "clean": np.broadcast_to(found.mean[0], shift.shape),
-        "attacked": attacked,
+        "attacked": mean,
         "shift": shift,
         "shift_low": shift - error,
         "shift_high": shift + error,

@@ -38,6 +38,9 @@ class Statistic:
     horizon: int
     linear: ClassVar[bool] = False  # in the path, which makes the control variate valid
     continuous: ClassVar[bool | None] = True  # `None` where nobody knows
+    # What it depends on: "ratios" to the last value, "levels" in the data's units, any function of the "paths",
+    # or the "history" too. That decides what smoothing can certify.
+    reads = "history"
 
     def __post_init__(self) -> None:
         check_fields(self)
@@ -56,6 +59,7 @@ class CumulativeReturn(Statistic):
 
     horizon: int = 10
     linear = True
+    reads = "ratios"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
         return paths[..., self.horizon - 1] / history[..., -1] - 1
@@ -67,6 +71,7 @@ class ValueAt(Statistic):
 
     step: int
     linear = True
+    reads = "levels"
 
     @property
     def horizon(self) -> int:  # type: ignore[override]
@@ -82,6 +87,7 @@ class Total(Statistic):
 
     horizon: int
     linear = True
+    reads = "levels"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
         return paths[..., : self.horizon].sum(-1)
@@ -92,6 +98,7 @@ class Peak(Statistic):
     """The largest of the first `horizon` values."""
 
     horizon: int
+    reads = "levels"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
         return paths[..., : self.horizon].amax(-1)
@@ -102,6 +109,7 @@ class HighestRatio(Statistic):
     """`max(y[1..horizon]) / x[-1]`."""
 
     horizon: int = 10
+    reads = "ratios"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
         return paths[..., : self.horizon].amax(-1) / history[..., -1]
@@ -112,6 +120,7 @@ class LowestRatio(Statistic):
     """`min(y[1..horizon]) / x[-1]`."""
 
     horizon: int = 10
+    reads = "ratios"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
         return paths[..., : self.horizon].amin(-1) / history[..., -1]
@@ -119,6 +128,8 @@ class LowestRatio(Statistic):
 
 class _Contract(Statistic):
     """A payoff that is zero until a margin turns positive."""
+
+    reads = "ratios"
 
     def margin(self, paths: Tensor, history: Tensor) -> Tensor:
         raise NotImplementedError
@@ -209,14 +220,16 @@ class PathFunction(Statistic):
     horizon: int
     continuous = None
 
-    def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
+    @property
+    def reads(self) -> str:  # type: ignore[override]
         parameters = inspect.signature(self.function).parameters.values()
         required = sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters)
+        return "history" if required > 1 else "paths"
+
+    def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
         paths = paths[..., : self.horizon]
         # Copies, so that a function that writes to its arguments spoils nothing.
-        values = (
-            self.function(paths.clone(), history.clone()) if required > 1 else self.function(paths.clone())
-        )
+        values = self.function(paths.clone(), *([history.clone()] if self.reads == "history" else []))
         if not isinstance(values, Tensor) or values.shape != paths.shape[:-1]:
             found = tuple(values.shape) if isinstance(values, Tensor) else type(values).__name__
             raise InputError(

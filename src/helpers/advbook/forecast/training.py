@@ -20,6 +20,7 @@ from advbook.core.progress import progress
 from advbook.core.seeds import seeded
 from advbook.forecast.architecture import Architecture
 from advbook.forecast.covariates import frequency_of
+from advbook.forecast.defences import Defence, Regime
 from advbook.forecast.domains import LOADS
 from advbook.forecast.history import History
 from advbook.forecast.interface import frozen
@@ -98,14 +99,17 @@ def split(model: Forecaster, history: History, validation: float) -> tuple[Windo
     return train, validate, cut
 
 
-def _losses(model: Forecaster, windows: Windows, rows: np.ndarray) -> tuple[Tensor, Tensor]:
+def _losses(
+    model: Forecaster, windows: Windows, rows: np.ndarray, regime: Regime, generator: np.random.Generator
+) -> tuple[Tensor, Tensor]:
     """The loss of each standardised value of some windows but the first, and which of them count."""
     batch, exact = windows.batch(rows), windows.exact(rows, windows.horizon)
     values = model.like.new_tensor(exact)
-    anchor = model.anchor(batch.values, batch)
-    inputs = model.preprocessing.inputs(values, anchor)
+    shown = regime.shown(model, batch, generator)
+    anchor = model.anchor(shown, batch)
+    inputs = model.preprocessing.inputs(torch.cat([shown, values[:, model.context :]], 1), anchor)
     features = model.features(batch, inputs.shape[1] - windows.horizon)
-    targets, filled = inputs[:, 1:], inputs[:, :-1]
+    targets, filled = model.preprocessing.inputs(values, anchor)[:, 1:], inputs[:, :-1]
     if (missing := model.preprocessing.missing(values)) is not None:
         with torch.no_grad():
             network = frozen(model, model.like.device).network
@@ -116,10 +120,13 @@ def _losses(model: Forecaster, windows: Windows, rows: np.ndarray) -> tuple[Tens
 
 
 @torch.no_grad()
-def _validation_loss(model: Forecaster, windows: Windows, rows: np.ndarray) -> float:
+def _validation_loss(model: Forecaster, windows: Windows, rows: np.ndarray, regime: Regime) -> float:
     model, total, count = frozen(model, model.like.device), 0.0, 0
+    generator = np.random.default_rng(0)  # every round is scored on the same noise
     for chunk in np.array_split(rows, math.ceil(len(rows) / 512)):
-        losses, counted = (part[:, -windows.horizon :] for part in _losses(model, windows, chunk))
+        losses, counted = (
+            part[:, -windows.horizon :] for part in _losses(model, windows, chunk, regime, generator)
+        )
         total, count = total + float(losses[counted].sum()), count + int(counted.sum())
     if not count:
         raise InputError("Every value in the validation period is zero, so no model can be chosen.")
@@ -156,37 +163,46 @@ def _start_near(model: Forecaster, windows: Windows, rows: np.ndarray) -> None:
             model.network.head.bias.copy_(torch.stack([mean, spread.log()])[: model.likelihood.outputs])
 
 
-def _train(model: Forecaster, train: Windows, validate: Windows, training: Training, seed: int) -> Forecaster:
+def _train(
+    model: Forecaster,
+    train: Windows,
+    validate: Windows,
+    training: Training,
+    seed: int,
+    regime: Regime | None = None,
+) -> Forecaster:
+    """Train a new model, or with a `regime` one that is already trained."""
     generator, chances = np.random.default_rng(seed), _chances(model, train)
     # Origins a horizon apart, counted back from the last, score each value once.
     held = np.flatnonzero((validate.ends.max() - validate.ends) % model.horizon == 0)
     held = generator.permutation(held)[:_MOST_VALIDATION_WINDOWS]
-    if isinstance(model.preprocessing, Scaled):
+    if regime is None and isinstance(model.preprocessing, Scaled):
         _start_near(model, train, generator.integers(len(train), size=256))
+    regime = regime or Regime()
     optimizer = torch.optim.Adam(model.parameters(), training.learning_rate, foreach=True)
     average, log = copy.deepcopy(model).requires_grad_(False), []
-    best, best_round, best_loss = average, 0, math.inf
+    best, best_round, best_score = average, 0, (math.inf, math.inf)
     with progress(training.rounds, "Training", "round") as bar:
         for round_ in range(training.rounds):
             total = 0.0
             for update in range(round_ * training.updates, (round_ + 1) * training.updates):
                 rows = chances.searchsorted(generator.random(training.batch)).clip(max=len(train) - 1)
-                losses, counted = _losses(model, train, rows)
+                losses, counted = _losses(model, train, rows, regime, generator)
                 loss = losses[counted].sum() / counted.sum().clamp_min(1)
                 optimizer.zero_grad()
-                loss.backward()
+                (loss + regime.penalty(model, generator)).backward()
                 if torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).isfinite():
                     optimizer.step()
                 for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
                     mean.lerp_(weight.detach(), max(0.02, 5 / (update + 5)))
                 total += loss.item()
-            log.append((total / training.updates, _validation_loss(average, validate, held)))
+            log.append((total / training.updates, _validation_loss(average, validate, held, regime)))
             bar.update()
-            if log[-1][1] < best_loss:
-                best, best_round, best_loss = copy.deepcopy(average), round_, log[-1][1]
+            if log[-1][1] < math.inf and (score := (regime.shortfall(average), log[-1][1])) < best_score:
+                best, best_round, best_score = copy.deepcopy(average), round_, score
             elif round_ - best_round >= training.patience:
                 break
-    if best_loss == math.inf:
+    if best_score[1] == math.inf:
         raise InputError(
             "Training found no model with a finite validation loss. Look for outliers in the history."
         )
@@ -226,3 +242,36 @@ def fit(
         if model.covariates:
             model.covariates.calibrate(data.times[:cut], data.values[:cut])
         return _train(model, train, validate, training, seed)
+
+
+def harden(
+    model: Forecaster,
+    history: pd.DataFrame | pd.Series,
+    defence: Defence | None,
+    *,
+    training: Training = Training(rounds=20, updates=20, patience=20, learning_rate=0.005),
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> Forecaster:
+    """A copy of `model` that was trained further on `history`, with a defence.
+
+    Args:
+        model: a forecaster of `fit` or `load`.
+        history: its training data. The last times are held out, as in `fit`.
+        defence: `AdversarialTraining` or `NoiseAugmentation`. `None` shows what the further training does alone.
+        training: the optimiser's settings.
+    """
+    if not isinstance(model, Forecaster):
+        raise InputError(
+            f"Only a forecaster of forecast.fit or load can be trained further, not a {type(model).__name__}. "
+            "forecast.Smoothed defends any other."
+        )
+    if not isinstance(defence, Defence | None):
+        raise InputError(
+            f"defence must be like AdversarialTraining(0.03) or NoiseAugmentation(0.02), not {defence!r}."
+        )
+    with seeded(seed), torch.enable_grad():
+        model = copy.deepcopy(model).to(resolve_device(device)).requires_grad_(True).train()
+        train, validate, _ = split(model, History.of(history), training.validation)
+        regime = defence.start(model, train, validate, seed) if defence else Regime()
+        return _train(model, train, validate, training, seed, regime)
