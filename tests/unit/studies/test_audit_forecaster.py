@@ -4,7 +4,7 @@ import pytest
 
 from advbook import forecast
 from advbook.core.errors import InputError
-from advbook.studies import audit_series, audit_wording
+from advbook.studies import audit_countermeasures, audit_series, audit_wording, forecast_defences
 from advbook.studies.audit_forecaster import Audit
 from advbook.studies.run import Run
 from toy_models import prices
@@ -113,3 +113,35 @@ def test_weekends_are_not_missing_readings_of_weekday_data():
 def test_what_cannot_be_audited_says_why(history, options, message):
     with pytest.raises(InputError, match=message):
         Audit(history, Run(), **{"model": LINEAR} | options)
+
+
+def test_limits_decide_the_verdict_and_each_is_measured_alone():
+    limits = forecast.Limits(last=1, cap=0.5)
+    audit = Audit(HISTORY, Run(), model=LINEAR, norm="absolute_l2", threshold=0.05, budget=0.8, limits=limits)
+    assert audit.passed  # without the limits it fails
+    assert (audit.adversarial_histories().eval("attacked_up - clean").abs() <= 0.5).all()
+    table = audit_countermeasures.under_limits(audit)
+    assert table["attacker"].tolist() == [
+        "no limit",
+        "only the last 1 reading",
+        "a cap of 0.5",
+        "all together",
+    ]
+    np.testing.assert_allclose(table["share"], 100 * np.array([0.8, 0.64, 0.7, 0.4]) / 0.8, rtol=1e-2)
+    assert "held to: only the last 1 reading, a cap" in audit_wording.verdict(
+        audit, audit_series.quality(audit.history, audit.model, 2, Run())
+    )
+
+
+def test_smoothing_a_linear_model_is_reported_as_no_help():
+    audit = Audit(HISTORY, Run(), model=LINEAR, epsilons=[0.1])
+    found = audit_countermeasures.defences(audit, ["smoothing"], sigma=1.0)
+    assert forecast_defences.trade_off(found.compared)["shift"].tolist() == pytest.approx(
+        [100, 100], rel=1e-3
+    )
+    assert forecast_defences.verdicts(found.compared)["misses"][1].startswith("shift")
+    assert audit.exposure["moved"].max() < found.certificate["worst_move"].item() < np.inf
+    with pytest.raises(InputError, match="set defences to smoothing"):
+        audit_countermeasures.defences(audit, ["noise"])
+    with pytest.raises(InputError, match="'adversarial', 'noise', 'smoothing', not 'armour'"):
+        audit_countermeasures.wanted_defences("noise, armour")

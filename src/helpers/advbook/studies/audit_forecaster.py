@@ -1,28 +1,22 @@
 """The audit of a forecaster: attacks in both directions, random noise beside them, and a verdict."""
 
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from advbook import forecast
 from advbook.core.budgets import checked_budgets
-from advbook.core.errors import InputError, choose, whole_number
-from advbook.core.seeds import stream, uniform
-from advbook.forecast.estimators import Estimator
+from advbook.core.errors import InputError, choose, positive_number, whole_number
 from advbook.forecast.norms import norm_for, spread
-from advbook.forecast.problem import Problem
 from advbook.forecast.statistics import Statistic
 from advbook.studies.audit_series import last_readings, suitable_forecaster, with_absent_rows
 from advbook.studies.means import mean_and_interval
 from advbook.studies.named import load_named
+from advbook.studies.random_noise import RandomNoise
 from advbook.studies.run import Run
 
 DIRECTIONS = {"up": 1, "down": -1}
@@ -34,20 +28,6 @@ _STATISTICS: dict[str, tuple[Callable[[int], Statistic], str]] = {
     "return": (forecast.CumulativeReturn, "expected return over {} steps"),
 }
 _LADDER = np.array([0.03, 0.1, 0.3, 1, 3])  # in standard deviations of a window
-
-
-@dataclass(frozen=True)
-class _RandomNoise:
-    """Not a search: one random direction for each window, at each budget's full length."""
-
-    draw: int
-
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> torch.Tensor:
-        u = uniform(stream(problem.batch.keys, problem.seed, "noise", self.draw), problem.units.shape[1])
-        direction = problem.ball.steepest(torch.special.ndtri(u).to(problem.units) * (problem.units > 0))
-        return torch.stack([problem.constrain(problem.rows, budget * direction) for budget in budgets])
 
 
 def _victim(model: Any, history: pd.DataFrame, horizon: int | None, run: Run) -> forecast.Model:
@@ -63,12 +43,6 @@ def _victim(model: Any, history: pd.DataFrame, horizon: int | None, run: Run) ->
             "or your own wrapped as forecast.TorchForecaster or forecast.SampleFunction."
         )
     return model
-
-
-def _positive(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 0 < float(value) < math.inf:
-        raise InputError(f"{name} must be a number above 0, not {value!r}.")
-    return float(value)
 
 
 class Audit:
@@ -91,20 +65,22 @@ class Audit:
         threshold: float | None = None,
         threshold_unit: str = "auto",
         queries: int | None = None,
+        limits: forecast.Limits | None = None,
     ) -> None:
         make, words = choose("statistic", statistic, _STATISTICS)
         units = dict.fromkeys(("auto", "share", "spread", "absolute"))
         choose("threshold_unit", threshold_unit, units)
+        self.limits = limits if limits and limits.given else None
         self.gated = threshold is not None
-        self.threshold = _positive("threshold", threshold) if self.gated else USUAL_THRESHOLD
+        self.threshold = positive_number("threshold", threshold) if self.gated else USUAL_THRESHOLD
         asked = (
             None
             if epsilons is None
-            else [_positive("Each of epsilons", e) for e in checked_budgets(epsilons)]
+            else [positive_number("Each of epsilons", e) for e in checked_budgets(epsilons)]
         )
         if asked and len(asked) > MOST_BUDGETS:
             raise InputError(f"epsilons has {len(asked)} budgets, and the limit is {MOST_BUDGETS}.")
-        budget = None if budget is None else _positive("budget", budget)
+        budget = None if budget is None else positive_number("budget", budget)
 
         self.history, self.run, self.trained_here = with_absent_rows(history), run, model is None
         self.origins = last_readings(self.history)
@@ -147,14 +123,21 @@ class Audit:
         return "absolute" if statistic == "return" else "share" if clear_of_zero else "spread"
 
     def _attack(self, **options: Any) -> forecast.AttackResult:
-        options = {"epsilons": self.epsilons, "method": self.method, "origins": self.origins, **options}
-        return forecast.attack(
-            self.model, self.history, self.statistic, norm=self.norm, **options, **self.run.options
-        )
+        usual: dict[str, Any] = {"model": self.model, "epsilons": self.epsilons, "method": self.method}
+        options = usual | {"origins": self.origins, "limits": self.limits} | options | self.run.options
+        return forecast.attack(history=self.history, statistic=self.statistic, norm=self.norm, **options)
 
     def _sized(self, result: forecast.AttackResult, direction: str) -> pd.DataFrame:
         moved = DIRECTIONS[direction] * result.table["shift"] / result.table["series"].map(self.size)
         return result.table.assign(direction=direction, moved=moved)
+
+    def worst(self, **options: Any) -> pd.DataFrame:
+        """For each series, as `unit`, the `value` of `moved` at `budget` in its worse direction, with other options."""
+        both = pd.concat(
+            self._sized(self._attack(direction=name, epsilons=[self.budget], **options), name)
+            for name in DIRECTIONS
+        )
+        return both.groupby("series", sort=False)["moved"].max().rename_axis("unit").reset_index(name="value")
 
     @cached_property
     def results(self) -> dict[str, forecast.AttackResult]:
@@ -171,8 +154,7 @@ class Audit:
     def curves(self) -> pd.DataFrame:
         """The mean of `moved` by budget, for each direction and for random noise, which counts either way."""
         noise = pd.concat(
-            self._sized(self._attack(direction="up", method=_RandomNoise(i)), "up")
-            for i in range(NOISE_DRAWS)
+            self._sized(self._attack(direction="up", method=RandomNoise(i)), "up") for i in range(NOISE_DRAWS)
         )
         attacks = self.shifts.assign(change="attack " + self.shifts["direction"])
         both = pd.concat([attacks, noise.assign(change="random noise", moved=noise["moved"].abs())])

@@ -79,6 +79,11 @@ def _like_prices(frame: pd.DataFrame, least: int) -> bool:
         )
 
 
+def before_the_test(frame: pd.DataFrame, horizon: int) -> pd.DataFrame:
+    """All that training may see."""
+    return frame.iloc[: -TEST_FORECASTS * horizon].dropna(axis=1, how="all")
+
+
 def suitable_forecaster(frame: pd.DataFrame, horizon: int, run: Run) -> forecast.Forecaster:
     """An LSTM with Student-t errors, trained on all but the last `TEST_FORECASTS` horizons."""
     if whole_number("horizon", horizon) > MOST_HORIZON:
@@ -89,7 +94,7 @@ def suitable_forecaster(frame: pd.DataFrame, horizon: int, run: Run) -> forecast
             f"The data ends on {when(frame.index[-1])} after {len(frame)} times. Training and testing a forecaster "
             f"of horizon {horizon} takes {needed}: lower horizon, or name your own model."
         )
-    seen = frame.iloc[: -TEST_FORECASTS * horizon]
+    seen = before_the_test(frame, horizon)
     context = max(min(max(2 * season_of(frame.index), 4 * horizon, 56), 336, len(seen) // 4), LEAST_READINGS)
     prices = _like_prices(frame, len(frame) - len(seen) + context + 2 * horizon + len(seen) // 6 + 2)
     options = {
@@ -97,9 +102,7 @@ def suitable_forecaster(frame: pd.DataFrame, horizon: int, run: Run) -> forecast
         "likelihood": "student_t",
         "context": context,
     }
-    return cached_fit(
-        seen.dropna(axis=1, how="all"), horizon, hidden=32, training=_TRAINING, **options, **run.options
-    )
+    return cached_fit(seen, horizon, hidden=32, training=_TRAINING, **options, **run.options)
 
 
 def last_readings(frame: pd.DataFrame) -> pd.MultiIndex:
@@ -118,6 +121,7 @@ class Quality:
     table: pd.DataFrame
     ratio: float
     forecasts: int
+    crps: pd.Series  # of each forecast, in usual steps of its series
 
 
 def quality(frame: pd.DataFrame, model: forecast.Model, horizon: int, run: Run) -> Quality:
@@ -132,7 +136,7 @@ def quality(frame: pd.DataFrame, model: forecast.Model, horizon: int, run: Run) 
         for column in np.flatnonzero((readings[end] >= least) & np.isfinite(values[end + ahead]).any(0))
     ]
     if not cases:
-        return Quality(pd.DataFrame(columns=["forecast", "error", "low", "high"]), np.nan, 0)
+        return Quality(pd.DataFrame(columns=["forecast", "error", "low", "high"]), np.nan, 0, pd.Series())
     columns, ends = np.array(cases).T[:, :, None]
     origins = pd.MultiIndex.from_arrays([frame.columns[columns[:, 0]], frame.index[ends[:, 0]]])
     paths = forecast.sample(model, frame, horizon, origins=origins, samples=200, **run.options).values
@@ -157,4 +161,5 @@ def quality(frame: pd.DataFrame, model: forecast.Model, horizon: int, run: Run) 
         (scaled / (best or 1)).reset_index(names="case").melt("case", var_name="forecast", value_name="error")
     )
     ratio = scaled["the model's median"].mean() / best if best else np.nan
-    return Quality(mean_and_interval(long, ["forecast"], "error", "case"), ratio, len(cases))
+    table = mean_and_interval(long, ["forecast"], "error", "case")
+    return Quality(table, ratio, len(cases), scaled["the model's whole distribution (CRPS)"])

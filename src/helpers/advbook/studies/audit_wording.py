@@ -1,6 +1,7 @@
 """A forecaster's audit in plain words."""
 
 import math
+from functools import partial
 
 from advbook import forecast
 from advbook.studies.audit_forecaster import Audit
@@ -25,16 +26,29 @@ def shift(audit: Audit, moved: float) -> str:
     return f"{moved:.3g} standard deviations{per_step}" if audit.unit == "spread" else f"{moved:.3g}"
 
 
+def _amount(audit: Audit, size: float) -> str:
+    suffix = " times its series' standard deviation" * audit.norm.startswith("scaled")
+    return f"{100 * size:.2g}%" if audit.norm.startswith("relative") else f"{size:.2g}{suffix}"
+
+
+def limit(audit: Audit, name: str) -> str:
+    """One of the audit's limits on the attacker."""
+    assert audit.limits is not None
+    value = audit.limits.given[name]
+    if name == "cap":
+        return f"a cap of {_amount(audit, value)}"
+    if name == "tick":
+        return f"ticks of {value:g}" if isinstance(value, int | float) else "each series' ticks"
+    if name in ("last", "points"):
+        return f"{'only the last' if name == 'last' else 'at most'} {value} reading{'s' * (value > 1)}"
+    return "only the marked readings" if name == "mask" else "the same total"
+
+
 def budget(audit: Audit, epsilon: float) -> str:
     """What a budget lets the attacker do."""
-    units, shape = audit.norm.split("_")
-
-    def amount(size: float) -> str:
-        suffix = " times its series' standard deviation" * (units == "scaled")
-        return f"{100 * size:.2g}%" if units == "relative" else f"{size:.2g}{suffix}"
-
+    amount = partial(_amount, audit)
     every = f"each of the last {audit.model.context} readings by"
-    if shape == "linf":
+    if audit.norm.endswith("linf"):
         return f"changing {every} {amount(epsilon)}"
     return f"changing one reading by {amount(epsilon)}, or {every} {amount(epsilon / math.sqrt(audit.model.context))}"
 
@@ -58,6 +72,9 @@ def verdict(audit: Audit, quality: Quality) -> str:
         f"average, and by {most} for the most exposed series, {worst['series']}. Random noise of the same size "
         f"moves it by {shift(audit, noise[audit.budget])}.",
     ]
+    if audit.limits:
+        held = ", ".join(limit(audit, name) for name in audit.limits.given)
+        lines.append(f"The attacker was held to: {held}. The verdict says nothing about one who is not.")
     if exposure["crosses_at"].notna().any():
         first = exposure.loc[exposure["crosses_at"].idxmin()]
         least, name = first["crosses_at"], first["series"]

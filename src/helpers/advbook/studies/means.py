@@ -1,6 +1,7 @@
 """Means of results that come in clusters, such as the stocks of one day."""
 
 from collections.abc import Callable
+from functools import partial
 from itertools import combinations
 from typing import Any
 
@@ -60,3 +61,22 @@ def with_interval(table: pd.DataFrame, value: str, digits: int = 1, prefix: str 
     """Each row's `value` and its interval, as text. The bounds are the columns `low` and `high` after `prefix`."""
     rows = table[[value, f"{prefix}low", f"{prefix}high"]].to_numpy(float)
     return [f"{mean:.{digits}f} ({low:.{digits}f} to {high:.{digits}f})" for mean, low, high in rows]
+
+
+def shares_of_first(frame: pd.DataFrame, by: list[str], between: str) -> pd.DataFrame:
+    """In each group, the mean `value` for each of `between`, and its `share` of the first one's, in percent.
+
+    All were measured on the same `unit`s, so the share's interval, `low` to `high`, resamples those together.
+    """
+    parts = []
+    for labels, group in frame.groupby(by, sort=False):
+        sums = group.pivot_table("value", "unit", between, "sum", sort=False)
+        found = bootstrap(partial(_percent_of_first, sums.to_numpy()), sums.index)
+        means = group.groupby(between, sort=False)["value"].agg(value="mean", count="size").loc[sums.columns]
+        part = means.assign(**dict(zip(("share", "low", "high"), found, strict=True)))
+        parts.append(part.reset_index().assign(**dict(zip(by, labels, strict=True))))
+    return pd.concat(parts, ignore_index=True)[[*by, between, "value", "share", "low", "high", "count"]]
+
+
+def _percent_of_first(sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    return 100 * sums[rows].sum(0) / sums[rows, 0].sum()

@@ -101,13 +101,18 @@ class Period:
         each = min(stocks or np.inf, self.prices.shape[1])
         return self.run.parts(days, cpu / each, cuda / each)
 
+    @property
+    def schedule(self) -> forecast.Training:
+        """How long its models are trained."""
+        return self.run.size(quick=forecast.Training(rounds=40, patience=8), paper=forecast.Training())
+
     def fitting(self, seed: int = 0, **options: Any) -> Task:
         """The task that trains the period's model, with `options` as in `forecast.fit`."""
         return Task(
             cached_fit,
             self.training,
             HORIZON,
-            training=self.run.size(quick=forecast.Training(rounds=40, patience=8), paper=forecast.Training()),
+            training=self.schedule,
             seed=seed + self.run.seed,
             device="cpu",  # a card would spend its time launching these small kernels
             architecture=forecast.Architecture().changed(**options),

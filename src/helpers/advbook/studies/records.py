@@ -14,9 +14,12 @@ from advbook.studies import (
     authors,
     demand,
     demand_attacks,
+    forecast_cases,
+    forecast_defences,
     forecast_quality,
     gradients,
     long_short,
+    realistic_attackers,
     results,
     tabular_records,
     trading,
@@ -76,6 +79,15 @@ CHAPTERS: dict[str, dict[str, Study]] = {
         for name in _ON_LOADS
     },
     "06_constrained_tabular": {**tabular_records.RECORDS},
+    "07_defences": {
+        "attackers": realistic_attackers.full_study,
+        "price_defences": lambda run: forecast_defences.full_study(
+            forecast_cases.price_cases(run), run.size(quick=4, paper=32)
+        ),
+        "load_defences": lambda run: forecast_defences.full_study(
+            forecast_cases.load_cases(run), run.size(quick=2, paper=56)
+        ),
+    },
 }
 RECORDS: dict[str, Study] = {name: study for studies in CHAPTERS.values() for name, study in studies.items()}
 

@@ -1,0 +1,125 @@
+"""The optional parts of a forecaster's audit: what each limit on the attacker leaves, and what defences gain."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+
+from advbook import forecast
+from advbook.core.errors import InputError, choose, positive_number
+from advbook.forecast.domains import PRICES
+from advbook.studies import audit_series, audit_wording
+from advbook.studies.audit_forecaster import Audit
+from advbook.studies.forecast_defences import HARDER, SHIFT, SMOOTHED, tenfold
+from advbook.studies.means import shares_of_first
+from advbook.studies.periods import spread_out
+
+DEFENCES = ("adversarial", "noise", "smoothing")
+_MOST_SERIES, _MOST_BY_QUERIES = 32, 4  # attacked for each defence, since ten times the effort is slow
+
+
+def under_limits(audit: Audit) -> pd.DataFrame:
+    """The mean shift at the verdict's budget with no limit, with each alone, and with all. Empty without any."""
+    if not audit.limits:
+        return pd.DataFrame()
+    given = audit.limits.given
+    attackers: dict[str, forecast.Limits | None] = {"no limit": None}
+    attackers |= {audit_wording.limit(audit, name): forecast.Limits(**{name: given[name]}) for name in given}
+    attackers |= {"all together": audit.limits} if len(given) > 1 else {}
+    found = pd.concat(audit.worst(limits=limits).assign(attacker=name) for name, limits in attackers.items())
+    return shares_of_first(found.assign(data=""), ["data"], "attacker")
+
+
+def wanted_defences(text: str | None) -> list[str]:
+    """The defences that a user's `defences` names."""
+    names = (
+        [] if text is None else DEFENCES if text == "all" else [name.strip() for name in str(text).split(",")]
+    )
+    for name in names:
+        choose("defences must be 'all', or names between commas. Each", name, dict.fromkeys(DEFENCES))
+    return list(names)
+
+
+@dataclass(frozen=True)
+class Defences:
+    """`compared` is as in `forecast_defences.compare`, and `certificate` is that of smoothing, by budget."""
+
+    models: dict[str, forecast.Model] = field(default_factory=dict)
+    compared: pd.DataFrame = field(default_factory=pd.DataFrame)
+    certificate: pd.DataFrame = field(default_factory=pd.DataFrame)
+    sigma: float | None = None
+
+
+def _usual_step(audit: Audit) -> float:
+    """The typical series' change from one reading to the next: in its logarithm, or in standard deviations."""
+    recent = audit.history
+    recent = np.log(recent.where(recent > 0)) if audit.model.domain.proportional else recent / audit.spread
+    return float(f"{np.clip(np.nan_to_num(recent.diff().std().median()), 1e-3, 0.5):.2g}")
+
+
+def _defended(audit: Audit, names: list[str], sigma: float) -> dict[str, forecast.Model]:
+    model, models = audit.model, {"none": audit.model}
+    trainings: dict[str, forecast.AdversarialTraining | forecast.NoiseAugmentation | None] = {}
+    if "adversarial" in names:
+        trainings["adversarial training"] = forecast.AdversarialTraining(audit.budget, norm=audit.norm)
+    if "noise" in names:
+        trainings["noise augmentation"] = forecast.NoiseAugmentation(sigma)
+    if trainings:
+        if not isinstance(model, forecast.Forecaster):
+            raise InputError(
+                "Only a forecaster of forecast.fit can be trained further. For this model, set defences to smoothing."
+            )
+        seen = audit_series.before_the_test(audit.history, audit.horizon)
+        for name, defence in ({"further training alone": None} | trainings).items():
+            models[name] = forecast.harden(model, seen, defence, **audit.run.options)
+    if "smoothing" in names:
+        name, base = (SMOOTHED, "noise augmentation") if "noise" in names else ("smoothing", "none")
+        models[name] = forecast.Smoothed(
+            models[base], sigma if model.domain.proportional else sigma * audit.spread
+        )
+    return models
+
+
+def _certificate(audit: Audit, model: forecast.Smoothed, origins: pd.MultiIndex) -> pd.DataFrame:
+    options = {"epsilons": audit.epsilons, "norm": audit.norm, "origins": origins, **audit.run.options}
+    bounds = forecast.certify(model, audit.history, audit.statistic, **options)
+    most = np.maximum(bounds["high"] - bounds["clean"], bounds["clean"] - bounds["low"])
+    moves = (most / bounds["series"].map(audit.size)).groupby(bounds["epsilon"])
+    return moves.agg(
+        worst_move="max",
+        proved_under_threshold=lambda move: int((move < audit.threshold).sum()),
+        series="size",
+    ).reset_index()
+
+
+def defences(audit: Audit, names: list[str], sigma: float | None = None) -> Defences:
+    """Apply each defence, and attack it at the verdict's budget and limits with one and ten times the effort."""
+    if not names:
+        return Defences()
+    sigma = _usual_step(audit) if sigma is None else positive_number("sigma", sigma)
+    models, parts, certificate = _defended(audit, names, sigma), [], pd.DataFrame()
+    by_queries = isinstance(audit.method, forecast.Queries)
+    origins = spread_out(audit.origins, _MOST_BY_QUERIES if by_queries else _MOST_SERIES)
+    for name, model in models.items():
+        if isinstance(audit.method, forecast.Queries):
+            harder: forecast.Queries | forecast.Projected = forecast.Queries(
+                10 * audit.method.limit(model.context)
+            )
+        else:
+            harder = tenfold(model, audit.statistic)
+        for measure, method in ((SHIFT, audit.method), (HARDER, harder)):
+            parts.append(
+                audit.worst(model=model, method=method, origins=origins).assign(measure=measure, defence=name)
+            )
+        crps = audit_series.quality(audit.history, model, audit.horizon, audit.run).crps
+        if crps.empty:
+            raise InputError(
+                "The data is too short to test a forecast, so a defence's cost cannot be measured."
+            )
+        parts.append(pd.DataFrame({"unit": crps.index, "value": crps, "measure": "CRPS", "defence": name}))
+        if isinstance(model, forecast.Smoothed) and (
+            audit.statistic.reads == "levels" or model.domain == PRICES
+        ):
+            certificate = _certificate(audit, model, origins)
+    compared = shares_of_first(pd.concat(parts).assign(data=""), ["data", "measure"], "defence")
+    return Defences(models, compared, certificate, sigma)
