@@ -17,10 +17,22 @@ _OUTPUTS = 16  # the narrowest matrix product
 
 
 @triton.jit
-def _times(x: tl.tensor, matrix: tl.tensor, COLUMNS: tl.constexpr) -> tl.tensor:
-    """Three TF32 products give float32's digits. With one, a small budget's shift drowns in rounding."""
-    at = tl.arange(0, x.shape[1])[:, None] * COLUMNS + tl.arange(0, COLUMNS)[None, :]
-    return tl.dot(x, tl.load(matrix + at), input_precision="tf32x3")
+def _times(x: tl.tensor, matrices: tl.tensor, index: int, COLUMNS: tl.constexpr) -> tl.tensor:
+    """`x` times a matrix of `_halves`. Three 16-bit products give float32's digits on the tensor cores.
+
+    With one, or with TF32, a small budget's shift would drown in rounding.
+    """
+    size: tl.constexpr = x.shape[1] * COLUMNS
+    at = (
+        matrices
+        + 2 * index * size
+        + tl.arange(0, x.shape[1])[:, None] * COLUMNS
+        + tl.arange(0, COLUMNS)[None, :]
+    )
+    high, low = tl.load(at), tl.load(at + size)
+    coarse = x.to(high.dtype)
+    fine = (x - coarse.to(tl.float32)).to(high.dtype)
+    return tl.dot(coarse, high, tl.dot(fine, high, tl.dot(coarse, low)))
 
 
 @triton.jit
@@ -52,13 +64,10 @@ def _gate(
     DEEP: tl.constexpr,
 ) -> tl.tensor:
     WIDTH: tl.constexpr = h.shape[1]
-    vector, matrix = (
-        vectors + 2 * gate * WIDTH + tl.arange(0, WIDTH)[None, :],
-        matrices + 2 * gate * WIDTH * WIDTH,
-    )
-    total = _times(h, matrix, WIDTH) + tl.load(vector) + x * tl.load(vector + WIDTH)
+    vector = vectors + 2 * gate * WIDTH + tl.arange(0, WIDTH)[None, :]
+    total = _times(h, matrices, 2 * gate, WIDTH) + tl.load(vector) + x * tl.load(vector + WIDTH)
     if DEEP:
-        total += _times(below, matrix + WIDTH * WIDTH, WIDTH)
+        total += _times(below, matrices, 2 * gate + 1, WIDTH)
     return total
 
 
@@ -106,11 +115,9 @@ def _forward(
         tl.debug_barrier()
         x = tl.load(inputs + row * steps + t, used & (t < steps), 0.0)
         if (every_step != 0) | (t == steps):
-            found = tl.zeros((BLOCK, OUTPUTS), tl.float32) + tl.load(head + layers * WIDTH * OUTPUTS + output)
+            found = tl.zeros((BLOCK, OUTPUTS), tl.float32) + tl.load(vectors + 8 * layers * WIDTH + output)
             for layer in range(layers):
-                found += _times(
-                    tl.load(state + 2 * layer * plane + tile), head + layer * WIDTH * OUTPUTS, OUTPUTS
-                )
+                found += _times(tl.load(state + 2 * layer * plane + tile), head, layer, OUTPUTS)
             at = (output.to(tl.int64) * sequences + row) * (every_step * steps + 1) + every_step * t
             tl.store(laws + at, found, used & (output < outputs))
             feed = tl.load(drawn + row * steps + t, used & (t < steps) & (feeds != 0), 0) != 0
@@ -195,11 +202,11 @@ def _backward(
                 tl.store(own + plane, d_c * f)
                 d_h, d_above, d_input = tl.zeros_like(d_h), tl.zeros_like(d_h), tl.zeros_like(d_h)
                 for gate in tl.static_range(4):
-                    at = 2 * (4 * layer + gate) * WIDTH
-                    d_h += _times(d_gates[gate], matrices + at * WIDTH, WIDTH)
-                    d_input += d_gates[gate] * tl.load(vectors + at + WIDTH + unit)
+                    at = 2 * (4 * layer + gate)
+                    d_h += _times(d_gates[gate], matrices, at, WIDTH)
+                    d_input += d_gates[gate] * tl.load(vectors + (at + 1) * WIDTH + unit)
                     if DEEP:
-                        d_above += _times(d_gates[gate], matrices + (at + WIDTH) * WIDTH, WIDTH)
+                        d_above += _times(d_gates[gate], matrices, at + 1, WIDTH)
                 d_x = tl.sum(d_input, 1)[:, None]
                 tl.store(own, d_h)
         at = row * (every_step * steps + 1) + every_step * t
@@ -216,9 +223,15 @@ def _backward(
             tl.debug_barrier()
             for layer in range(layers):
                 hs = d_state + 2 * layer * plane + tile
-                total = tl.load(hs) + _times(d_found, head + layer * OUTPUTS * WIDTH, WIDTH)
+                total = tl.load(hs) + _times(d_found, head, layer, WIDTH)
                 tl.debug_barrier()
                 tl.store(hs, total)
+
+
+def _halves(matrices: np.ndarray, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Each matrix rounded to `dtype`, and then what the rounding lost."""
+    exact = torch.tensor(matrices, device=device)
+    return torch.stack([exact.to(dtype), (exact - exact.to(dtype)).to(dtype)], -3).contiguous()
 
 
 class CudaPasses:
@@ -234,14 +247,14 @@ class CudaPasses:
             vectors[layer, :, 0, :hidden] = bias.reshape(4, -1)
             for side, matrix in enumerate((own, below)):
                 matrices[layer, :, side, :hidden, : matrix.shape[1]] = np.split(matrix, 4)
-        head = np.zeros((layers + 1, _OUTPUTS, width))  # the last plane starts with the biases
-        head[:-1, : weights.outputs, :hidden] = np.split(weights.head, layers, axis=1)
-        turned = head.swapaxes(1, 2).copy()
-        turned[-1, 0, : weights.outputs] = weights.head_bias
-        self.ahead, self.back = (
-            [torch.tensor(np.ascontiguousarray(a), dtype=torch.float32, device=device) for a in arrays]
-            for arrays in ((matrices.swapaxes(3, 4), vectors, turned), (matrices, vectors, head))
-        )
+        head = np.zeros((layers, _OUTPUTS, width))
+        head[:, : weights.outputs, :hidden] = np.split(weights.head, layers, axis=1)
+        biases = np.pad(np.append(vectors, weights.head_bias), (0, _OUTPUTS))
+        plain = torch.tensor(biases, dtype=torch.float32, device=device)
+        # States lie within 1, where float16 has more digits. Gradients need bfloat16's range.
+        ahead = [_halves(one.swapaxes(-1, -2), torch.float16, device) for one in (matrices, head)]
+        back = [_halves(one, torch.bfloat16, device) for one in (matrices, head)]
+        self.ahead, self.back = ([first, plain, last] for first, last in (ahead, back))
 
     def _launch(self, kernel: triton.JITFunction, record: Record, tensors: list[Tensor], *sizes: int) -> None:
         weights, (sequences, steps) = self.weights, record.inputs.shape

@@ -45,7 +45,7 @@ def fastest(network: Network) -> Network:
 
 
 def _triton_runs_on(device: torch.device) -> bool:
-    """It needs TF32, from Ampere on, and a C compiler for its launcher."""
+    """It needs bfloat16, from Ampere on, and a C compiler for its launcher."""
     if not (device.type == "cuda" and torch.version.cuda and find_spec("triton") and shutil.which("gcc")):
         return False
     return torch.cuda.get_device_capability(device) >= (8, 0)
