@@ -15,6 +15,7 @@ from advbook.forecast.interface import frozen
 from advbook.forecast.question import Question
 from advbook.studies import demand, demand_attacks, periods, trading
 from advbook.studies.run import Run
+from measuring import seconds
 
 GAIN = forecast.CumulativeReturn(10)
 
@@ -88,6 +89,22 @@ def our_step(model, history, statistic, origins=None):
     return lambda: differentiate(Pathwise(reduced=False), question, batch, batch.values, batch.keys, 50)[
         1
     ].cpu()
+
+
+def kernel_rates(model, device, sequences, steps):
+    """Useful floating-point operations a second in reading histories, without and with their gradient."""
+    layers = model.network.layers
+    products = sum(4 * layer.hidden_size * (layer.input_size + layer.hidden_size) for layer in layers)
+    extra, network = layers[0].input_size - 1, frozen(model, device).network
+    inputs = torch.randn(sequences, steps, device=device, requires_grad=True)
+    covariates = torch.randn(sequences, steps, extra, device=device) if extra else None
+    forward = seconds(lambda: network.advance(None, inputs.detach(), covariates).sum().item(), 20)
+    both = seconds(
+        lambda: torch.autograd.grad(network.advance(None, inputs, covariates).sum(), inputs)[0].sum().item(),
+        20,
+    )
+    back = products - 4 * layers[0].hidden_size * extra  # covariates get no gradient
+    return 2 * sequences * steps * products / forward, 2 * sequences * steps * (products + back) / both
 
 
 def yardstick(model, history, statistic, target, budgets, origins=None, steps=200):

@@ -11,9 +11,10 @@ from pathlib import Path
 import psutil
 
 
-def seconds(work, repeats=3):
-    """The shortest of `repeats` runs, after one that warms up."""
-    work()
+def seconds(work, repeats=3, warm=True):
+    """The shortest of `repeats` runs, after one to `warm` up."""
+    if warm:
+        work()
     times = []
     for _ in range(repeats):
         start = time.perf_counter()

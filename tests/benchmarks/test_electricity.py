@@ -26,7 +26,7 @@ def test_speed(data_dir, report):
     report(
         "default attack, 256 windows, 10 budgets: times faster than the baseline",
         18_000 * plain / attack,
-        at_least=300,
+        at_least=1000,
     )
     report("the same, in seconds", attack)
 

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 
 import forecast_baselines as base
 from advbook import forecast
@@ -24,7 +25,7 @@ def test_speed(data_dir, report):
     report(
         "default attack, 256 windows, 16 budgets: times faster than the baseline",
         9000 * plain / attack,
-        at_least=300,
+        at_least=1000,
     )
     report("the same, in seconds", attack)
 
@@ -34,6 +35,21 @@ def test_speed(data_dir, report):
     fused = seconds(one_window)
     with forecast.torch_path():
         report("one window: times faster than the torch path", seconds(one_window) / fused, at_least=1)
+
+
+def test_kernel(data_dir, report):
+    """The kernel's own matrix products alone count as work: not its activations, nor its tape."""
+    square = torch.randn(2048, 2048)
+    peak = 2 * 2048**3 / seconds(lambda: square @ square, 10)
+    for name, model in (("prices", base.price_model(data_dir, 1997)), ("DeepAR", base.deepar(data_dir))):
+        forward, both = base.kernel_rates(model, "cpu", 256, model.context)
+        report(
+            f"the kernel, {name}, forward: share of torch's matrix-multiply rate",
+            forward / peak,
+            at_least=0.6,
+        )
+        report(f"the kernel, {name}, forward and back: the same", both / peak, at_least=0.6)
+    report("that rate, GFLOP/s", peak / 1e9)
 
 
 def test_many_windows(data_dir, report):
