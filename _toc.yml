@@ -21,9 +21,11 @@ parts:
       - file: book/manual/models
       - file: book/manual/files
       - file: book/manual/ci
+      - file: book/manual/sweeps
       - file: book/manual/data
   - caption: Reference
     chapters:
+      - file: book/scorecard
       - file: book/benchmarks
       - file: book/errata
       - file: book/api

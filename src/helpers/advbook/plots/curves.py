@@ -1,4 +1,7 @@
-"""Lines and points with their intervals, from tidy tables that may have `low` and `high` columns."""
+"""Lines and points with their intervals, from tidy tables that may have `low` and `high` columns.
+
+A column `published` adds a cross for each of its values.
+"""
 
 from collections.abc import Iterator
 from itertools import cycle
@@ -72,9 +75,16 @@ def _legend(figure: Figure) -> None:
         for axis in figure.axes
         for handle, label in zip(*axis.get_legend_handles_labels(), strict=True)
     }
+    if "published" in entries:
+        entries["published"] = entries.pop("published")  # last
     if entries:
         columns = 2 if max(map(len, entries)) > 22 else min(len(entries), 5)
         figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+
+
+def _mark_published(axis: Any, at: Any, table: pd.DataFrame) -> None:
+    if "published" in table and table["published"].notna().any():
+        axis.plot(at, table["published"], "x", color=style.BLACK, markersize=5, label="published", zorder=3)
 
 
 def curves(
@@ -116,6 +126,7 @@ def curves(
                     axis.fill_between(
                         line[x], line["low"], line["high"], color=colours[name], alpha=0.15, lw=0
                     )
+        _mark_published(axis, part[x], part)
         axis.set(**{f"{which}scale": "log" for which in log})
         if level is not None:
             axis.axhline(level, color=style.BLACK, lw=0.8)
@@ -126,18 +137,28 @@ def curves(
 
 
 def points(
-    table: pd.DataFrame, x: str, y: str, *, xlabel: str, ylabel: str, by: str, panel: str | None = None
+    table: pd.DataFrame,
+    x: str,
+    y: str,
+    *,
+    xlabel: str,
+    ylabel: str,
+    by: str,
+    panel: str | None = None,
+    level: float = 0,
 ) -> Figure:
-    """Points with error bars, side by side for each value of `x`."""
+    """Points with error bars, side by side for each value of `x`, and a line at `level`."""
     figure, parts = _each_panel(table, panel, xlabel, ylabel, share=True)
     colours, places = _colours(table, by), pd.Index(table[x].unique())
-    offsets = dict(zip(colours, 0.14 * (np.arange(len(colours)) - (len(colours) - 1) / 2), strict=True))
+    offsets = dict(zip(colours, 0.18 * (np.arange(len(colours)) - (len(colours) - 1) / 2), strict=True))
     for axis, part in parts:
         for name, group in _groups(part, by):
             at = places.get_indexer(group[x]) + offsets[name]
             axis.vlines(at, group["low"], group["high"], color=colours[name], lw=1.2)
             axis.plot(at, group[y], "o", color=colours[name], markersize=4, label=_label(by, name))
-        axis.set_xticks(range(len(places)), [style.literal(place) for place in places])
-        axis.axhline(0, color=style.BLACK, lw=0.8)
+            _mark_published(axis, at, group)
+        slant = {"rotation": 35, "ha": "right"} if len(places) > 6 else {}
+        axis.set_xticks(range(len(places)), [style.literal(place) for place in places], **slant)
+        axis.axhline(level, color=style.BLACK, lw=0.8)
     _legend(figure)
     return figure

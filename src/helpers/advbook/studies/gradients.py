@@ -19,7 +19,7 @@ from advbook.forecast.observations import Observation
 from advbook.forecast.problem import Problem
 from advbook.forecast.question import Question, shares
 from advbook.forecast.statistics import Statistic
-from advbook.studies.means import mean_and_interval
+from advbook.studies.means import leads, mean_and_interval
 from advbook.studies.periods import Period
 from advbook.studies.portfolios import PER_MILLE
 from advbook.studies.run import Run
@@ -31,6 +31,7 @@ ESTIMATORS: dict[str, dict[str, Any]] = {
     "reparametrisation, as published": {"estimator": "reparametrization", "reduce_variance": False},
     "reparametrisation, variance reduced": {"estimator": "reparametrization"},
 }
+_EARLY = 1000  # samples drawn, at which the speed of each L is compared
 
 
 def exact_gradient(
@@ -96,12 +97,11 @@ def _state(problem: Problem, delta: torch.Tensor) -> pd.DataFrame:
 
 
 def influence_of_c(model: forecast.Forecaster, history: pd.DataFrame, run: Run) -> pd.DataFrame:
-    """Figure 2: the mean norm, and distance to the target in per mille, after the paper's sweep."""
+    """Figure 2: each window's norm, and distance to the target in per mille, after the paper's sweep."""
     problem, penalty = _raising(model, history, run), forecast.Penalty()
     *_, deltas = penalty.sweep(problem, Pathwise())
     ends = pd.concat(_state(problem, delta).assign(c=c) for c, delta in zip(penalty.c, deltas, strict=True))
-    long = ends.assign(distance=PER_MILLE * ends["distance"]).melt(["c", "window"], var_name="measure")
-    return mean_and_interval(long, ["measure", "c"], "value", "window")
+    return ends.assign(distance=PER_MILLE * ends["distance"]).melt(["c", "window"], var_name="measure")
 
 
 def influence_of_samples(
@@ -109,13 +109,13 @@ def influence_of_samples(
 ) -> pd.DataFrame:
     """Figure 3: the loss at `c = 1000` against the samples `drawn` so far, with `L = count` for each step."""
     problem, c, parts, steps = _raising(model, history, run), 1000, [], min(total // count, 2000)
-    looks = set(np.geomspace(1, steps, 20).round())
+    looks = {*np.geomspace(1, steps, 20).round(), _EARLY // count}
     for step, deltas in enumerate(forecast.Penalty((c,), steps, count).sweep(problem, Pathwise()), 1):
         if step in looks:
             state = _state(problem, deltas[0])
             loss = state["norm"] ** 2 + c * state["distance"] ** 2
             parts.append(state.assign(L=count, drawn=step * count, loss=loss))
-    return mean_and_interval(pd.concat(parts), ["L", "drawn"], "loss", "window")
+    return pd.concat(parts)
 
 
 def errors(period: Period) -> pd.DataFrame:
@@ -136,10 +136,51 @@ def errors(period: Period) -> pd.DataFrame:
 
 
 def dials(period: Period) -> Tables:
-    """Figures 2 and 3, as `c` and `samples`, for 32 random stocks on the example's day."""
+    """Figures 2 and 3, as `c` and `samples`, and the paper's `claims` on them, for 32 random stocks on one day."""
     model, run = period.model(), period.run
     stocks, total = run.size(quick=(8, 20_000), paper=(32, 100_000))
     history = period.cases([period.example[1]], stocks).history
-    by_samples = (Task(influence_of_samples, model, history, L, total, run) for L in (1, 10, 50, 200, 1000))
-    tables = {"c": run.table([Task(influence_of_c, model, history, run)]), "samples": run.table(by_samples)}
+    by_c = run.table([Task(influence_of_c, model, history, run)])
+    losses = run.table(
+        Task(influence_of_samples, model, history, L, total, run) for L in (1, 10, 50, 200, 1000)
+    )
+    ends = losses[losses["drawn"] == losses.groupby("L")["drawn"].transform("max")]
+    contrasts = [
+        (
+            2,
+            "norm at the largest c less at the least",
+            by_c.query("measure == 'norm'"),
+            "c",
+            "value",
+            [1e6, 1e-2],
+        ),
+        (
+            2,
+            "distance at the least c less at the largest",
+            by_c.query("measure == 'distance'"),
+            "c",
+            "value",
+            [1e-2, 1e6],
+        ),
+        (
+            3,
+            f"loss after {_EARLY:,} samples, L = 1,000 less L = 10",
+            losses[losses["drawn"] == _EARLY],
+            "L",
+            "loss",
+            [1000, 10],
+        ),
+        (3, "final loss, L = 1 less L = 50", ends, "L", "loss", [1, 50]),
+    ]
+    claims = pd.concat(
+        leads(rows.set_index(dial).loc[pair].reset_index(), [], dial, value, "window").assign(
+            figure=figure, what=what
+        )
+        for figure, what, rows, dial, value, pair in contrasts
+    )
+    tables = {
+        "c": mean_and_interval(by_c, ["measure", "c"], "value", "window"),
+        "samples": mean_and_interval(losses, ["L", "drawn"], "loss", "window"),
+        "claims": claims[["figure", "what", "lead", "low", "high"]],
+    }
     return {name: table.assign(windows=history.shape[1]) for name, table in tables.items()}

@@ -34,7 +34,8 @@ EXAMPLE_YEAR = 1997
 
 def _estimators(run: Run) -> Tables:
     (period,) = periods(run, [EXAMPLE_YEAR])
-    return {"errors": gradients.errors(period).drop(columns="cost"), **gradients.dials(period)}
+    errors = gradients.errors(period).drop(columns="cost")  # a time, which no second run would repeat
+    return {"errors": errors, "width": trading.interval_width(period), **gradients.dials(period)}
 
 
 def _electricity(test: demand.Demand, model: forecast.Forecaster) -> Tables:

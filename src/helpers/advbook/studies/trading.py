@@ -80,6 +80,14 @@ def agreement(trader: Trader, cases: Cases) -> pd.DataFrame:
     return pd.DataFrame({"victim": list(shares), "agreement": list(shares.values()), "windows": len(first)})
 
 
+def interval_width(period: Period) -> pd.DataFrame:
+    """The mean width of the victim's interval, for four random stocks on each of 25 random days."""
+    cases = period.cases(period.random_days(period.run.size(quick=4, paper=25)), stocks=4)
+    found = Trader(period.model(), period.run).expect(cases.history, VICTIM_SAMPLES, plain=True)
+    widths = found.assign(width=found["high"] - found["low"], day=cases.day, windows=len(found))
+    return mean_and_interval(widths, ["windows"], "width", "day")
+
+
 def _flips(
     trader: Trader, history: pd.DataFrame, todo: pd.DataFrame, attacker: str, budgets: Sequence[float]
 ) -> np.ndarray:

@@ -1,0 +1,87 @@
+"""The scorecard's rule: how a measured figure and its interval give a verdict on a published one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+REPRODUCED, BEATEN, NOT_REPRODUCED = VERDICTS = "reproduced", "beaten", "not reproduced"
+HIGHER, LOWER = 1, -1
+
+
+def _figure(value: float, digits: int) -> str:
+    return f"{round(value, digits) + 0:,.{digits}f}" if np.isfinite(value) else "never"
+
+
+def _cells(
+    table: pd.DataFrame, value: str, digits: int, published: object, verdict: np.ndarray
+) -> pd.DataFrame:
+    ours = [
+        _figure(mean, digits)
+        + ("" if low == high else f" ({_figure(low, digits)} to {_figure(high, digits)})")
+        for mean, low, high in table[[value, "low", "high"]].to_numpy(float)
+    ]
+    return pd.DataFrame(
+        {"cell": table.get("cell", ""), "published": published, "ours": ours, "verdict": verdict}
+    )
+
+
+def figures(table: pd.DataFrame, value: str, digits: int, better: int = 0) -> pd.DataFrame:
+    """Judge the column `published`, printed with those `digits`, by the interval from `low` to `high`.
+
+    It is reproduced if it lies inside, up to its rounding, and beaten if all the interval is `better`.
+    """
+    slack, published = 0.5 * 10.0**-digits, table["published"]
+    above, below = table["low"] > published + slack, table["high"] < published - slack
+    inside = (table["low"] <= published + slack) & (table["high"] >= published - slack)
+    beaten = (above & (better == HIGHER)) | (below & (better == LOWER))
+    verdict = np.select([inside, beaten], [REPRODUCED, BEATEN], NOT_REPRODUCED)
+    return _cells(table, value, digits, [_figure(one, digits) for one in published], verdict)
+
+
+def positive(table: pd.DataFrame, digits: int) -> pd.DataFrame:
+    """Judge the claim that each `lead` is above zero: its whole interval must be."""
+    return _cells(table, "lead", digits, "above 0", np.where(table["low"] > 0, REPRODUCED, NOT_REPRODUCED))
+
+
+def not_negative(table: pd.DataFrame, digits: int) -> pd.DataFrame:
+    """Judge the claim that no `lead` is below zero: it fails where the whole interval is."""
+    return _cells(
+        table, "lead", digits, "0 or more", np.where(table["high"] >= 0, REPRODUCED, NOT_REPRODUCED)
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """What a paper says and `where`, with a judged cell for each figure in it, and what explains a difference."""
+
+    where: str
+    what: str
+    cells: pd.DataFrame
+    reason: str = ""
+
+    def __post_init__(self) -> None:
+        if self.cells.empty:
+            raise ValueError(f"The stored tables have no figure for {self.where}: {self.what}.")
+
+    @property
+    def verdict(self) -> str:
+        """Not reproduced if any cell is not, beaten if at least half are, and otherwise reproduced."""
+        if (self.cells["verdict"] == NOT_REPRODUCED).any():
+            return NOT_REPRODUCED
+        return BEATEN if (self.cells["verdict"] == BEATEN).mean() >= 0.5 else REPRODUCED
+
+    def row(self) -> dict[str, str]:
+        """The claim on one line. Of several cells it shows the first, and counts the verdicts of all."""
+        first, counts = self.cells.iloc[0], self.cells["verdict"].value_counts()
+        notes = [self.reason] * (self.verdict != REPRODUCED)
+        if len(self.cells) > 1:
+            tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
+            notes.insert(0, f"Of {len(self.cells)} cells: {tally}.")
+        return {
+            "claim": f"{self.where}. {self.what}" + (f". Shown: {first['cell']}" if first["cell"] else ""),
+            "published": first["published"],
+            "ours": first["ours"],
+            "verdict": self.verdict,
+            "notes": " ".join(notes),
+        }
