@@ -122,7 +122,7 @@ def _skill() -> list[Claim]:
     ours, claims = read("samples_skill"), []
     for where, table in (("Table 2", published.skill_summary()), ("Table 3", published.skill())):
         for (model, samples), cells in table.merge(ours).groupby(["model", "samples"], sort=False):
-            what = f"RPS of the {model}" + f" with {samples:,} sample{'s' * (samples > 1)}" * (model == OURS)
+            what = f"RPS of the {model}" + f" with {samples:,} sample{'s' * int(samples > 1)}" * (model == OURS)
             judged = figures(_rows(cells, "{statistic}"), "rps", 3, LOWER * (samples > 1))
             claims.append(Claim(where, what, judged, _PRICES))
     fewer, more = (
@@ -140,7 +140,7 @@ def _skill() -> list[Claim]:
         Claim(
             "Appendix C.2",
             "It is the same with 100,000, to three digits",
-            figures(more.assign(published=0), "lead", 3),
+            figures(more.assign(published=0), "lead", 3, finer=1),
         ),
     ]
 
@@ -163,7 +163,7 @@ def _attacks_on_prices() -> list[Claim]:
         Claim(
             "Figure 1a",
             "At ε = 0.1 the paper's method succeeds more often with reparametrisation than with the score, points",
-            figures(lead.assign(published=published.LEAD_OVER_SCORE), "lead", 0),
+            figures(lead.assign(published=published.LEAD_OVER_SCORE), "lead", 0, finer=1),
             "SCORE_REASON",
         ),
         Claim(
@@ -175,13 +175,13 @@ def _attacks_on_prices() -> list[Claim]:
         Claim(
             "Section 5.2",
             "Budget from which attacks appear: ours where the paper's method flips one decision in ten",
-            figures(onset.assign(published=0.01), "lead", 2, LOWER),
+            figures(onset.assign(published=0.01), "lead", 2, LOWER, finer=1),
             _PRICES,
         ),
         Claim(
             "Figure 1b",
             "Budget at which the long-short strategy loses money, k = 10",
-            figures(losing.assign(published=published.long_short()["epsilon"]), "gain", 3, LOWER),
+            figures(losing.assign(published=published.long_short()["epsilon"]), "gain", 3, LOWER, finer=1),
             _SEARCH,
         ),
         Claim(
@@ -193,20 +193,20 @@ def _attacks_on_prices() -> list[Claim]:
         Claim(
             "Figure 5",
             "Success against the Bayesian victim at ε = 0.1, %",
-            figures(bayesian.merge(published.bayesian()), "success", 0, HIGHER),
+            figures(bayesian.merge(published.bayesian()), "success", 0, HIGHER, finer=1),
             _SEARCH,
         ),
         Claim(
             "Appendix C.3",
             "That less the success against the plain victim, points",
-            figures(_less(bayesian, plain, "success").assign(published=0), "lead", 0),
+            figures(_less(bayesian, plain, "success").assign(published=0), "lead", 0, finer=1),
             "The paper says only that the two are very similar.",
         ),
         Claim(
             "Section 5.1",
             "Width of the interval from 10,000 samples, as an order of magnitude",
-            figures(read("estimator_width").assign(published=0.01), "width", 2),
-            "WIDTH_REASON",
+            figures(read("estimator_width").assign(published=0.01), "width", 2, finer=2),
+            "A width of 0.01 would need 10-day returns with a standard deviation of 25%.",
         ),
         Claim(
             "Figure 2",
@@ -254,13 +254,13 @@ def _attacks_on_loads() -> list[Claim]:
         Claim(
             "Figure 1c",
             f"{share}, by our default",
-            figures(_past_20(errors, DEFAULT), "past_20", 0, HIGHER),
+            figures(_past_20(errors, DEFAULT), "past_20", 0, HIGHER, finer=1),
             _SEARCH,
         ),
         Claim(
             "Figure 1c",
             "The same by the paper's method",
-            figures(_past_20(f"{recipe}_errors", _RECIPE), "past_20", 0),
+            figures(_past_20(f"{recipe}_errors", _RECIPE), "past_20", 0, finer=1),
             differs,
         ),
         Claim(
@@ -287,9 +287,9 @@ def _attacks_on_loads() -> list[Claim]:
             _UNRESOLVED,
         ),
         Claim(
-            "Figure 6", "Median under-estimation at ε = 0.8, %", figures(under, "error", 0, HIGHER), _SEARCH
+            "Figure 6", "Median under-estimation at ε = 0.8, %", figures(under, "error", 0, HIGHER, finer=1), _SEARCH
         ),
-        Claim("Figure 6", "Median over-estimation at ε = 0.8, %", figures(over, "error", 0, HIGHER), _SEARCH),
+        Claim("Figure 6", "Median over-estimation at ε = 0.8, %", figures(over, "error", 0, HIGHER, finer=1), _SEARCH),
         Claim(
             "Appendix C.4",
             "The first less the second, points",
@@ -314,7 +314,7 @@ def _costs() -> list[Claim]:
         ("Minutes to train a price model, at most", training, 60),
     ]
     return [
-        Claim("Section 5", what, figures(_exact(seconds / 60, theirs), "value", 1, LOWER), reason)
+        Claim("Section 5", what, figures(_exact(seconds / 60, theirs), "value", 0, LOWER, finer=2), reason)
         for what, seconds, theirs in times
     ]
 

@@ -26,17 +26,18 @@ def _cells(
     )
 
 
-def figures(table: pd.DataFrame, value: str, digits: int, better: int = 0) -> pd.DataFrame:
+def figures(table: pd.DataFrame, value: str, digits: int, better: int = 0, finer: int = 0) -> pd.DataFrame:
     """Judge the column `published`, printed with those `digits`, by the interval from `low` to `high`.
 
     It is reproduced if it lies inside, up to its rounding, and beaten if all the interval is `better`.
+    Our figure is shown with `finer` more digits.
     """
     slack, published = 0.5 * 10.0**-digits, table["published"]
     above, below = table["low"] > published + slack, table["high"] < published - slack
     inside = (table["low"] <= published + slack) & (table["high"] >= published - slack)
     beaten = (above & (better == HIGHER)) | (below & (better == LOWER))
     verdict = np.select([inside, beaten], [REPRODUCED, BEATEN], NOT_REPRODUCED)
-    return _cells(table, value, digits, [_figure(one, digits) for one in published], verdict)
+    return _cells(table, value, digits + finer, [_figure(one, digits) for one in published], verdict)
 
 
 def positive(table: pd.DataFrame, digits: int) -> pd.DataFrame:
