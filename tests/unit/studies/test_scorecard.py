@@ -23,6 +23,8 @@ def test_a_published_figure_is_judged_by_our_interval(better, verdicts):
 def test_an_order_needs_the_whole_interval_and_a_match_only_part_of_it():
     leads = pd.DataFrame({"lead": [2, 1, -2], "low": [1, -1, -3], "high": [3, 3, -1]})
     assert (initials(positive(leads, 0)), initials(not_negative(leads, 0))) == ("rnn", "rrn")
+    notes = Claim("", "", positive(leads, 0)).row()["notes"]
+    assert notes == "Of 3 cells: 1 reproduced, 1 too close to tell, 1 reversed."
 
 
 def test_one_cell_that_falls_short_decides_a_claim_and_none_is_an_error():
@@ -55,4 +57,4 @@ def test_every_table_and_figure_is_judged_and_the_verdicts_follow_the_stored_tab
         monkeypatch.setattr(
             scorecard, "read", lambda n, t=moved: t if n == "prices_gains" else results.read(n)
         )
-        assert judged()[0].verdict == verdict
+        assert next(claim for claim in judged() if claim.where == "Table 1").verdict == verdict

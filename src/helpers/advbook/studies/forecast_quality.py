@@ -168,7 +168,9 @@ def sample_scores(models: Trained) -> Tables:
 def more_samples(study: Sequence[Period]) -> Tables:
     """The same with ten times the samples, for one seed of the probabilistic LSTM on four days a year."""
     counts = study[0].run.size(quick=[100, 1000], paper=[10_000, 100_000])
-    return _sampled(trained(study, 1, [OURS]), 4, counts)
+    found = _sampled(trained(study, 1, [OURS]), 4, counts)
+    del found["skill"]  # on so few days only the paired difference says anything
+    return found
 
 
 def _return_scores(period: Period, model: forecast.Forecaster, days: pd.DatetimeIndex) -> pd.DataFrame:

@@ -10,12 +10,12 @@ from advbook.studies.attackers import ATTACKERS, DEFAULT
 from advbook.studies.forecast_quality import OURS
 from advbook.studies.results import read
 from advbook.studies.tabular_cases import BUDGET
+from advbook.studies.trading import BUDGETS
 from advbook.studies.verdicts import HIGHER, LOWER, Claim, figures, not_negative, positive
 
 _, _SCORE, _RECIPE, _RECIPE_SCORE = ATTACKERS
-_PRICES = "The prices are a later download, and the models are trained anew."
+_PRICES = "We know of no cause but that the prices are a later download, and the models trained anew."
 _SEARCH = "Ours is the projected method, which uses the whole budget."
-_UNRESOLVED = "The interval is too wide, or on the other side."
 
 
 def _rows(table: str | pd.DataFrame, label: str = "", /, **wanted: object) -> pd.DataFrame:
@@ -72,13 +72,20 @@ def _trading() -> list[Claim]:
             "Table 1",
             f"Long-short gain of the {model}, per mille",
             figures(_rows(gains, cell, model=model), "gain", 2, HIGHER * (model == OURS)),
-            _PRICES,
+            "Our prices are a later download. On them the authors' own models also gain less at h = 1.",
         )
         for model in (OURS, "LSTM", "TCN")
     ]
     orders: list[tuple[str, str, str, object, object, Mapping[str, object]]] = [
         ("Section 4.1", "The LSTM gains more than the TCN", "prices_gain_leads", "LSTM", "TCN", {}),
-        ("Section 4.1", "So does the probabilistic LSTM", "prices_gain_leads", OURS, "TCN", {}),
+        (
+            "Section 4.1",
+            "The probabilistic LSTM gains more than the TCN",
+            "prices_gain_leads",
+            OURS,
+            "TCN",
+            {},
+        ),
         (
             "Section 4.1",
             "One day ahead, the LSTM gains more than the probabilistic one",
@@ -95,24 +102,39 @@ def _trading() -> list[Claim]:
             "LSTM",
             longer,
         ),
-        ("Section 4.1", "The LSTM gains more than it does with 100 samples", sampled, "LSTM", 100, longer),
+        (
+            "Section 4.1",
+            "The LSTM gains more than the probabilistic one with 100 samples",
+            sampled,
+            "LSTM",
+            100,
+            longer,
+        ),
         ("Figure 4", "10,000 samples gain more than 100", sampled, 10_000, 100, {}),
         ("Figure 4", "10,000 samples gain more than 1,000", sampled, 10_000, 1000, {}),
     ]
     claims += [
-        Claim(where, what, positive(_lead(table, first, second, cell, **wanted), 2), _UNRESOLVED)
+        Claim(where, what, positive(_lead(table, first, second, cell, **wanted), 2))
         for where, what, table, first, second, wanted in orders
     ]
+    # The sampled days are spread evenly over the years, so they have the mean number of stocks.
+    stocks = read("samples_skill")["windows"].max() / read("samples_gains")["days"].max()
+    size = _exact(np.log10(stocks * gains["days"].min()), 6)
     return [
+        Claim(
+            "Section 5",
+            "Test windows in all eight years, as a power of ten",
+            figures(size, "value", 0, finer=1),
+        ),
         *claims,
         Claim(
             "Section 4.1",
-            "With 1,000 samples it matches the LSTM",
+            "With 1,000 samples the probabilistic LSTM matches the LSTM",
             not_negative(_lead(sampled, 1000, "LSTM", cell, **longer), 2),
         ),
         Claim(
             "Figure 4",
-            "10,000 samples gain as much as 100,000. We did not run its 1,000,000",
+            "10,000 samples gain as much as 100,000. We did not run 1,000,000",
             not_negative(_lead("more_samples_gain_leads", 10_000, 100_000, cell), 2),
         ),
     ]
@@ -122,7 +144,9 @@ def _skill() -> list[Claim]:
     ours, claims = read("samples_skill"), []
     for where, table in (("Table 2", published.skill_summary()), ("Table 3", published.skill())):
         for (model, samples), cells in table.merge(ours).groupby(["model", "samples"], sort=False):
-            what = f"RPS of the {model}" + f" with {samples:,} sample{'s' * int(samples > 1)}" * (model == OURS)
+            what = f"RPS of the {model}" + f" with {samples:,} sample{'s' * int(samples > 1)}" * (
+                model == OURS
+            )
             judged = figures(_rows(cells, "{statistic}"), "rps", 3, LOWER * (samples > 1))
             claims.append(Claim(where, what, judged, _PRICES))
     fewer, more = (
@@ -135,7 +159,6 @@ def _skill() -> list[Claim]:
             "Appendix C.2",
             "The RPS is worse with 1,000 samples than with 10,000",
             positive(fewer, 4),
-            _UNRESOLVED,
         ),
         Claim(
             "Appendix C.2",
@@ -159,13 +182,16 @@ def _attacks_on_prices() -> list[Claim]:
     knowing, scoring = "knows the future, reparametrisation", "knows the future, score"
     losing = crossing(_rows("long_short_gains", attacker=knowing, k=10), "gain", 0)
     dials = read("estimator_claims")
+    by_score = _rows("buy_sell_recipe_rates", attacker=_RECIPE_SCORE, **tenth)["success"].item()
+    projected = _lead("buy_sell_leads", DEFAULT, _SCORE, of="all attacks", epsilon=BUDGETS[6])
     return [
         Claim(
             "Figure 1a",
             "At ε = 0.1 the paper's method succeeds more often with reparametrisation than with the score, points",
             figures(lead.assign(published=published.LEAD_OVER_SCORE), "lead", 0, finer=1),
-            "SCORE_REASON",
+            f"On our models the score already succeeds in {by_score:.0f}% of the attacks there.",
         ),
+        Claim("Figure 1a", "So does the projected method, at ε = 0.016", positive(projected, 1)),
         Claim(
             "Figure 1a",
             "Success of our default less that of the paper's method, points",
@@ -188,7 +214,6 @@ def _attacks_on_prices() -> list[Claim]:
             "Figure 1b",
             "At ε = 0.016 the score leaves more gain than reparametrisation, both projected, per mille",
             positive(_lead("long_short_leads", scoring, knowing, k=10, epsilon=0.016), 2),
-            _UNRESOLVED,
         ),
         Claim(
             "Figure 5",
@@ -212,13 +237,11 @@ def _attacks_on_prices() -> list[Claim]:
             "Figure 2",
             "A larger c gives a larger norm and a smaller distance",
             positive(_rows(dials, "{what}", figure=2), 3),
-            _UNRESOLVED,
         ),
         Claim(
             "Figure 3",
             "A small L converges sooner, and a larger one to a lower loss",
             positive(_rows(dials, "{what}", figure=3), 3),
-            _UNRESOLVED,
         ),
     ]
 
@@ -272,7 +295,12 @@ def _attacks_on_loads() -> list[Claim]:
                 ),
                 1,
             ),
-            _UNRESOLVED,
+        ),
+        Claim(
+            "Figures 1c and 6",
+            "So does the projected method, on all windows",
+            positive(_lead("authors_electricity_estimators_leads", DEFAULT, _SCORE, cell), 1),
+            "Its score estimator has a baseline, which the paper's lacks.",
         ),
         Claim(
             "Figures 1c and 6",
@@ -284,12 +312,19 @@ def _attacks_on_loads() -> list[Claim]:
             "Figure 1d",
             "Under-estimation lowers the 18th hour more than the first, points",
             positive(_less(first, attacked, "change"), 1),
-            _UNRESOLVED,
         ),
         Claim(
-            "Figure 6", "Median under-estimation at ε = 0.8, %", figures(under, "error", 0, HIGHER, finer=1), _SEARCH
+            "Figure 6",
+            "Median under-estimation at ε = 0.8, %",
+            figures(under, "error", 0, HIGHER, finer=1),
+            _SEARCH,
         ),
-        Claim("Figure 6", "Median over-estimation at ε = 0.8, %", figures(over, "error", 0, HIGHER, finer=1), _SEARCH),
+        Claim(
+            "Figure 6",
+            "Median over-estimation at ε = 0.8, %",
+            figures(over, "error", 0, HIGHER, finer=1),
+            _SEARCH,
+        ),
         Claim(
             "Appendix C.4",
             "The first less the second, points",
@@ -404,4 +439,4 @@ def rows(some: list[Claim]) -> pd.DataFrame:
 def cells(some: list[Claim]) -> pd.DataFrame:
     """A line for each cell of the claims that have several."""
     parts = {f"{claim.where}. {claim.what}": claim.cells for claim in some if len(claim.cells) > 1}
-    return pd.concat(parts, names=["claim"]).reset_index("claim")
+    return pd.concat(parts, names=["claim"]).reset_index("claim").drop(columns="verdict")

@@ -221,7 +221,7 @@ def whole_year(period: Period) -> pd.DataFrame:
 
 def against_recipe(study: Sequence[Period]) -> Tables:
     """Figure 1a by all four attackers, on eight random stocks of eight random days a year."""
-    days, stocks = study[0].run.size(quick=(8, 2), paper=(8, 8))
+    days, stocks = study[0].run.size(quick=(5, 2), paper=(8, 8))
     return _compared(_counts(_traders(study), ATTACKERS, BUDGETS, days, stocks))
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 
 REPRODUCED, BEATEN, NOT_REPRODUCED = VERDICTS = "reproduced", "beaten", "not reproduced"
 HIGHER, LOWER = 1, -1
+_MISSES = "higher", "lower", "too close to tell", "reversed", "without an interval"
 
 
 def _figure(value: float, digits: int) -> str:
@@ -14,16 +15,17 @@ def _figure(value: float, digits: int) -> str:
 
 
 def _cells(
-    table: pd.DataFrame, value: str, digits: int, published: object, verdict: np.ndarray
+    table: pd.DataFrame, value: str, digits: int, published: object, finding: np.ndarray
 ) -> pd.DataFrame:
     ours = [
         _figure(mean, digits)
         + ("" if low == high else f" ({_figure(low, digits)} to {_figure(high, digits)})")
         for mean, low, high in table[[value, "low", "high"]].to_numpy(float)
     ]
-    return pd.DataFrame(
-        {"cell": table.get("cell", ""), "published": published, "ours": ours, "verdict": verdict}
+    cells = pd.DataFrame(
+        {"cell": table.get("cell", ""), "published": published, "ours": ours, "finding": finding}
     )
+    return cells.assign(verdict=cells["finding"].replace(list(_MISSES), NOT_REPRODUCED))
 
 
 def figures(table: pd.DataFrame, value: str, digits: int, better: int = 0, finer: int = 0) -> pd.DataFrame:
@@ -36,20 +38,19 @@ def figures(table: pd.DataFrame, value: str, digits: int, better: int = 0, finer
     above, below = table["low"] > published + slack, table["high"] < published - slack
     inside = (table["low"] <= published + slack) & (table["high"] >= published - slack)
     beaten = (above & (better == HIGHER)) | (below & (better == LOWER))
-    verdict = np.select([inside, beaten], [REPRODUCED, BEATEN], NOT_REPRODUCED)
-    return _cells(table, value, digits + finer, [_figure(one, digits) for one in published], verdict)
+    finding = np.select([inside, beaten, above, below], [REPRODUCED, BEATEN, "higher", "lower"], _MISSES[-1])
+    return _cells(table, value, digits + finer, [_figure(one, digits) for one in published], finding)
 
 
 def positive(table: pd.DataFrame, digits: int) -> pd.DataFrame:
     """Judge the claim that each `lead` is above zero: its whole interval must be."""
-    return _cells(table, "lead", digits, "above 0", np.where(table["low"] > 0, REPRODUCED, NOT_REPRODUCED))
+    finding = np.select([table["low"] > 0, table["high"] < 0], [REPRODUCED, "reversed"], "too close to tell")
+    return _cells(table, "lead", digits, "above 0", finding)
 
 
 def not_negative(table: pd.DataFrame, digits: int) -> pd.DataFrame:
     """Judge the claim that no `lead` is below zero: it fails where the whole interval is."""
-    return _cells(
-        table, "lead", digits, "0 or more", np.where(table["high"] >= 0, REPRODUCED, NOT_REPRODUCED)
-    )
+    return _cells(table, "lead", digits, "0 or more", np.where(table["high"] >= 0, REPRODUCED, "reversed"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,16 +74,19 @@ class Claim:
         return BEATEN if (self.cells["verdict"] == BEATEN).mean() >= 0.5 else REPRODUCED
 
     def row(self) -> dict[str, str]:
-        """The claim on one line. Of several cells it shows the first, and counts the verdicts of all."""
-        first, counts = self.cells.iloc[0], self.cells["verdict"].value_counts()
+        """The claim on one line. Of several cells it shows the first with its verdict, and counts them all."""
+        first = self.cells[self.cells["verdict"] == self.verdict].iloc[0]
         notes = [self.reason] * (self.verdict != REPRODUCED)
         if len(self.cells) > 1:
-            tally = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if verdict in counts)
+            counts = self.cells["finding"].value_counts()
+            tally = ", ".join(f"{counts[one]} {one}" for one in (*VERDICTS, *_MISSES) if one in counts)
             notes.insert(0, f"Of {len(self.cells)} cells: {tally}.")
+        elif first["finding"] in _MISSES:
+            notes.insert(0, f"Ours is {first['finding']}.")
         return {
             "claim": f"{self.where}. {self.what}" + (f". Shown: {first['cell']}" if first["cell"] else ""),
             "published": first["published"],
             "ours": first["ours"],
             "verdict": self.verdict,
-            "notes": " ".join(notes),
+            "notes": " ".join(notes).strip(),
         }
