@@ -72,7 +72,7 @@ def _trading() -> list[Claim]:
             "Table 1",
             f"Long-short gain of the {model}, per mille",
             figures(_rows(gains, cell, model=model), "gain", 2, HIGHER * (model == OURS)),
-            "Our prices are a later download. On them the authors' own models also gain less at h = 1.",
+            "Our prices are a later download. On them the authors' own trained models gain less at h = 1 too.",
         )
         for model in (OURS, "LSTM", "TCN")
     ]
@@ -282,7 +282,7 @@ def _attacks_on_loads() -> list[Claim]:
         ),
         Claim(
             "Figure 1c",
-            "The same by the paper's method",
+            "The same by the paper's method, on a small sample of the windows",
             figures(_past_20(f"{recipe}_errors", _RECIPE), "past_20", 0, finer=1),
             differs,
         ),
@@ -344,7 +344,7 @@ def _costs() -> list[Claim]:
     training = _measured("bench_stock_study", "^training one period")
     reason = "Ours is one timing on two CPU cores, from the benchmarks. Theirs is on an RTX 2080 Ti."
     times = [
-        ("Minutes to attack one model's test year", year, 24 * 60),
+        ("Minutes to attack one model's test year; ours scaled from 256 windows", year, 24 * 60),
         ("Minutes to attack 256 electricity windows", loads, 3 * 60),
         ("Minutes to train a price model, at most", training, 60),
     ]
