@@ -27,7 +27,7 @@ sphinx:
     html_context: {default_mode: auto}
     autodoc_typehints: none
     autodoc_member_order: bysource
-    nitpick_ignore_regex: [["py:class", "(numpy|pandas|torch)\\..*"]]  # their inventories need the network
+    nitpick_ignore_regex: [["py:class", "(collections|numpy|pandas|torch)\\..*"]]  # their inventories need the network
     default_role: literal
     napoleon_use_ivar: true
     myst_heading_anchors: 3

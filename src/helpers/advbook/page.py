@@ -3,6 +3,7 @@
 import html
 import json
 import math
+from collections import defaultdict
 from collections.abc import Mapping
 
 import matplotlib as mpl
@@ -130,8 +131,16 @@ def draft(name: str, text: str) -> None:
     publish_display_data({"text/html": shown}, {"advbook": {"draft": name, "text": text}})
 
 
-def full_scale(name: str) -> pd.DataFrame:
-    """Read a table of `book/results/`, and say which command wrote it."""
-    stored = results.read(name)
-    note(f"Read from book/results/{name}.csv, written by {stored.attrs['origin'].replace('`', '')}.")
+def full_scale_tables(*names: str, prefix: str = "") -> dict[str, pd.DataFrame]:
+    """Read the tables of `book/results/` with these names after `prefix`, and say which commands wrote them."""
+    stored, files = {name: results.read(prefix + name) for name in names}, defaultdict(list)
+    for name, frame in stored.items():
+        files[frame.attrs["origin"].replace("`", "")].append(f"{prefix}{name}.csv")
+    for origin, own in files.items():
+        note(f"Read from book/results/{', '.join(own)}, written by {origin}.")
     return stored
+
+
+def full_scale(name: str) -> pd.DataFrame:
+    """`full_scale_tables`, for one table."""
+    return full_scale_tables(name)[name]
