@@ -4,10 +4,12 @@ from advbook.tabular.attacks import attack
 from advbook.tabular.classifier import Classifier, load
 from advbook.tabular.features import Feature
 from advbook.tabular.methods import CAA, CAPGD, CPGD, MOEVA, Auto, LowProFool
+from advbook.tabular.proofs import ProofResult, prove
 from advbook.tabular.result import AttackResult
 from advbook.tabular.schema import Schema
 from advbook.tabular.training import fit
 from advbook.tabular.unconstrained import PGD
+from advbook.tabular.valid_examples import ValidExamples
 
 __all__ = [
     "CAA",
@@ -20,8 +22,11 @@ __all__ = [
     "Classifier",
     "Feature",
     "LowProFool",
+    "ProofResult",
     "Schema",
+    "ValidExamples",
     "attack",
     "fit",
     "load",
+    "prove",
 ]

@@ -18,7 +18,7 @@ from advbook.tabular.frames import aligned_labels, class_positions, decoded_like
 from advbook.tabular.methods import METHODS
 from advbook.tabular.result import AttackResult, Findings
 from advbook.tabular.schema import Schema
-from advbook.tabular.search import Method, Search, admissible, batch_size, distance, fooled
+from advbook.tabular.search import Method, Search, admissible, batch_size, distance, fooled, useful_radius
 from advbook.tabular.victims import victim_of
 
 EXAMINED_ROWS = 256
@@ -52,8 +52,7 @@ def attack(
         device: Where the search runs. `"auto"` is CUDA for a torch module when present, else the CPU.
     """
     budgets, ball = checked_budgets(epsilons), choose("norm", norm, BALLS)
-    is_object = hasattr(method, "run") and not isinstance(method, type)
-    searcher = cast(Method, method) if is_object else choose("method", method, METHODS)
+    searcher = method_of(method)
     if not isinstance(schema, Schema):
         raise InputError(f"schema must be a Schema, such as Schema.read(path), not {type(schema).__name__}.")
     schema.require(rows)
@@ -87,22 +86,26 @@ def attack(
     return result
 
 
+def method_of(method: str | Method) -> Method:
+    """The method of that name, or the object itself."""
+    is_object = hasattr(method, "run") and not isinstance(method, type)
+    return cast(Method, method) if is_object else choose("method", method, METHODS)
+
+
 def _attack_chunk(
     method: Method, everyone: Search, epsilon: float, chunk: np.ndarray, findings: Findings, dtypes: pd.Series
 ) -> None:
     """Attack the rows that still stand. One that a smaller budget broke stays so: results are monotone."""
-    left, layout = (
-        np.flatnonzero(findings.correct[chunk] & (findings.budgets[chunk] > epsilon)),
-        everyone.layout,
-    )
-    # A budget beyond the bounds allows nothing more, and would only make every step too long.
-    radius = min(epsilon, 1.02 * float(distance(everyone.schema, everyone.ball, layout.high, layout.low)))
+    left = np.flatnonzero(findings.correct[chunk] & (findings.budgets[chunk] > epsilon))
+    radius = useful_radius(everyone.schema, everyone.ball, epsilon)
     if radius > 0 and len(left):
         search = replace(everyone.of(left), radius=radius)
         method.run(search)
         won, points, norms = _rechecked(search, dtypes)
         won = chunk[left[won]]
         findings.budgets[won], findings.points[won], findings.norms[won] = epsilon, points, norms
+        left = left[search.safe.cpu().numpy()]
+    findings.proved[chunk[left]] = epsilon
 
 
 def _correct(scores: Tensor, labels: Tensor, index: pd.Index) -> np.ndarray:

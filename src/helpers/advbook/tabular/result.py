@@ -1,7 +1,9 @@
 """What an attack found."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,7 +14,7 @@ from advbook.core.budgets import budget_position
 from advbook.tabular.frames import decoded_like
 from advbook.tabular.schema import Schema
 
-STATUSES = ("invalid_input", "misclassified", "broken", "not_broken")
+FALLEN = ("invalid_input", "misclassified", "broken")
 
 
 class Findings:
@@ -21,6 +23,7 @@ class Findings:
     def __init__(self, points: Tensor) -> None:
         self.points, self.correct = points, np.zeros(len(points), bool)
         self.budgets, self.norms = np.full(len(points), np.inf), np.zeros(len(points))
+        self.proved = np.zeros(len(points))  # the largest budget at which it is known to be safe
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -36,6 +39,15 @@ class AttackResult:
     epsilons: tuple[float, ...]
     violations: pd.DataFrame
     _findings: Findings
+    _standing: ClassVar[tuple[str, ...]] = ("not_broken",)
+
+    def _unbroken(self, epsilon: float) -> np.ndarray | str:
+        return self._standing[0]
+
+    def _share(self, statuses: Sequence[str]) -> pd.Series:
+        counted = self.table[self.table["status"] != "invalid_input"]
+        shares = counted["status"].isin(statuses).groupby(counted["epsilon"]).mean()
+        return shares.reindex(pd.Index(self.epsilons, name="epsilon"))
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -43,7 +55,7 @@ class AttackResult:
         found, invalid, parts = self._findings, self.violations.to_numpy(bool).any(1), []
         for epsilon in self.epsilons:
             broken = found.budgets <= epsilon
-            status = np.select([invalid, ~found.correct, broken], STATUSES[:3], STATUSES[3])
+            status = np.select([invalid, ~found.correct, broken], FALLEN, self._unbroken(epsilon))
             part = {"row": self.rows.index.to_flat_index(), "epsilon": epsilon, "norm": found.norms * broken}
             parts.append(pd.DataFrame(part).assign(status=status))
         return pd.concat(parts, ignore_index=True)
@@ -51,9 +63,7 @@ class AttackResult:
     @cached_property
     def robust_accuracy(self) -> pd.Series:
         """By budget, the share of `not_broken` among the valid rows: an upper bound on the true share."""
-        counted = self.table[self.table["status"] != "invalid_input"]
-        shares = (counted["status"] == "not_broken").groupby(counted["epsilon"]).mean()
-        return shares.reindex(pd.Index(self.epsilons, name="epsilon")).rename("robust_accuracy")
+        return self._share(self._standing).rename("robust_accuracy")
 
     def adversarial(self, epsilon: float) -> pd.DataFrame:
         """The rows as attacked at one of the budgets. A row that was not broken is unchanged."""
@@ -72,6 +82,6 @@ class AttackResult:
 
     def __repr__(self) -> str:
         counts = pd.crosstab(self.table["epsilon"], self.table["status"]).reindex(
-            columns=STATUSES, fill_value=0
+            columns=[*FALLEN, *self._standing], fill_value=0
         )
         return counts.rename_axis(columns=None).join(self.robust_accuracy).to_string()

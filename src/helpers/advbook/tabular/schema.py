@@ -173,7 +173,11 @@ class Schema:
 
     def valid(self, encoded: Tensor) -> Tensor:
         """Which encoded rows pass every check."""
-        return ~torch.stack([failed for _, _, failed in self.faults(encoded)]).any(0)
+        outside, fractional = self._misfits(encoded)
+        columns = encoded.unbind(-1)
+        checks = [~(outside | fractional).any(-1)]
+        checks += [encoded[..., place].sum(-1) == 1 for place in self.categories]
+        return torch.stack(checks + [rule.condition.holds(columns) for rule in self.rules]).all(0)
 
     def violations(self, rows: pd.DataFrame) -> pd.DataFrame:
         """True where a row fails a check, in float64. Only the checks that some row fails are columns."""

@@ -27,6 +27,12 @@ def distance(schema: Schema, ball: Ball, points: Tensor, clean: Tensor) -> Tenso
     return ball.size((points - clean) / schema.layout(points.device).scale)
 
 
+def useful_radius(schema: Schema, ball: Ball, epsilon: float) -> float:
+    """A budget beyond the bounds allows nothing more, and would only make every step too long."""
+    layout = schema.layout(torch.device("cpu"))
+    return min(epsilon, 1.02 * float(distance(schema, ball, layout.high, layout.low)))
+
+
 def admissible(schema: Schema, ball: Ball, radius: float, points: Tensor, clean: Tensor) -> Tensor:
     """Which points are valid rows, within the budget, with their immutable features intact."""
     intact = ((points == clean) | schema.layout(points.device).mutable).all(-1)
@@ -62,9 +68,11 @@ class Search:
     on_offer: Callable[[], object]  # keeps the progress bar alive
     found: Tensor = field(init=False)
     broken: Tensor = field(init=False)
+    safe: Tensor = field(init=False)  # set by a method that proves that there is nothing to find
 
     def __post_init__(self) -> None:
         self.found, self.broken = self.clean.clone(), torch.zeros_like(self.labels, dtype=torch.bool)
+        self.safe = torch.zeros_like(self.broken)
         self.layout = self.schema.layout(self.clean.device)
 
     def of(self, rows: np.ndarray) -> "Search":

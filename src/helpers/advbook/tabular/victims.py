@@ -32,6 +32,7 @@ class Victim:
         self.differentiable = False  # autograd reaches the input
         self.has_gradients = False  # and brings something finite and not zero
         self.gives_probabilities = False
+        self.dtype: torch.dtype | None = None  # of the tensor that it takes, if it takes one
 
     def _output(self, encoded: Tensor) -> Tensor:
         raise NotImplementedError
@@ -153,7 +154,7 @@ def victim_of(
             f"not {type(classifier).__name__}."
         )
     if isinstance(classifier, Classifier):
-        _same_columns(classifier.schema, schema)
+        same_columns(classifier.schema, schema)
     movable = isinstance(classifier, nn.Module) and not by_frames
     chosen = torch.empty(0, device=resolve_device(device if movable or device != "auto" else "cpu")).device
     tensors = chain(classifier.parameters(), classifier.buffers()) if movable else ()
@@ -167,7 +168,16 @@ def victim_of(
             yield _Function(classifier, chosen, weights[0].dtype if weights else torch.float32)
 
 
-def _same_columns(*schemas: Schema) -> None:
+def differentiable_victim(module: nn.Module) -> Victim:
+    """A module that is known to give logits and their gradients, where it is and unexamined."""
+    weight = next(module.parameters())
+    victim = _Function(module, weight.device, weight.dtype)
+    victim.differentiable = victim.has_gradients = True
+    return victim
+
+
+def same_columns(*schemas: Schema) -> None:
+    """Refuse two schemas whose encoded columns differ."""
     theirs, ours = ([(name, f.values) for name, f in schema.features.items()] for schema in schemas)
     if theirs != ours:
         raise InputError(

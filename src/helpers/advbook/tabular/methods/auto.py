@@ -19,6 +19,7 @@ from advbook.tabular.search import Search, margins
 
 MORE_ROUNDS, STARTS, STEPS, SECANT_STEPS, GENERATIONS, OFFSPRING = 8, 6, 12, 5, 14, 30
 CLOSE = 0.05  # a margin this small, as a share of what the search has removed, deserves more rounds
+NEAR, LONG_DESCENTS, LONG_STEPS = 0.15, 4, 50  # in L-infinity, a margin this small gets long descents
 SURPRISE = 0.35  # so does a row where gradients mispredict this share of the changes in the loss
 
 
@@ -31,7 +32,8 @@ class Auto:
     3. Evolution from the best point of the round.
 
     A row is given up after one round only if its margin is still well above zero and gradients have
-    predicted its loss well. Otherwise it gets eight more. `effort` multiplies both numbers of rounds.
+    predicted its loss well. Otherwise it gets eight more. In L-infinity a row that came near also gets
+    long descents, since steps along the gradient's signs settle slowly. `effort` multiplies all of these.
     """
 
     needs_gradients: ClassVar[bool] = False
@@ -50,10 +52,27 @@ class Auto:
         hunt.round(0)
         smooth = hunt.mispredicted < SURPRISE * hunt.travelled
         doubtful = ~(smooth & (hunt.least > CLOSE * (clean - hunt.least)))
+        near = hunt.least < NEAR * (clean - hunt.least)
         for wave in range(1, self.effort + 1):
             _more_rounds(search, doubtful, MORE_ROUNDS, wave)
             if wave > 1:
                 _more_rounds(search, ~doubtful, 1, wave)
+            if search.victim.has_gradients and not hunt.lattice.euclidean:
+                count = LONG_DESCENTS * STARTS
+                for rows in search.batches(count, near):
+                    hunt.descend(
+                        rows, range(1 + wave * count, 1 + (wave + 1) * count), LONG_STEPS, hunt.gradient
+                    )
+
+
+def worst_points(search: Search, steps: int) -> Tensor:
+    """Each row's point of least margin, in `steps` of the first descent alone."""
+    hunt = _Hunt(search)
+    if hunt.lattice.free.any():
+        hunt.descend(
+            torch.arange(len(hunt.best), device=hunt.best.device), range(1), steps + 1, hunt.gradient
+        )
+    return hunt.lattice.points(hunt.best)
 
 
 def _more_rounds(search: Search, among: Tensor, count: int, wave: int) -> None:

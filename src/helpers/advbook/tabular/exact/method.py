@@ -1,0 +1,179 @@
+"""The solver as a method of attack that can also prove that there is nothing to find."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from advbook.tabular.exact import bounds
+from advbook.tabular.exact.network import Network, read
+from advbook.tabular.exact.polish import polished
+from advbook.tabular.exact.program import Infeasible, Linear, OutOfTime, Program, Solver, padded
+from advbook.tabular.exact.relaxation import Relaxation
+from advbook.tabular.methods.lattice import Lattice
+from advbook.tabular.methods.mending import Mender
+from advbook.tabular.schema import Schema
+from advbook.tabular.search import ROUNDING, Method, Search
+
+MARGIN = 1e-4  # a proof keeps the true class's logit this far ahead: 100 times the solver's tolerance
+PROGRESS = 0.05  # bounds are narrowed again while a round closes this share of the gap to a proof
+CANDIDATES = 64  # of the polished points, so many are mended and submitted
+
+
+@dataclass
+class Exact:
+    """For one classifier: runs `first`, and then gives each row that is left `seconds` of the solver."""
+
+    needs_gradients: ClassVar[bool] = False
+    seconds: float
+    first: Method | None
+    network: Network | None = field(default=None, init=False)
+
+    def run(self, search: Search) -> None:
+        network = self.network = self.network or read(search.victim, search.clean)
+        if self.first:
+            self.first.run(search)
+        lattice = Lattice(search)
+        mender, (weights, biases) = Mender(lattice), network.head
+        lows, highs = _boxes(search)
+        for row in (~search.broken).nonzero()[:, 0].tolist():
+            deadline, label = time.monotonic() + self.seconds, int(search.labels[row])
+            margin = MARGIN + network.rounding(np.maximum(-lows[row], highs[row]))
+            offer, proved = partial(_offer, search, lattice, mender, row), []
+            for rival in np.argsort(-network.logits(search.clean[[row]].cpu().numpy())[0]):
+                if rival != label and not search.broken[row]:
+                    lead = weights[label] - weights[rival], biases[label] - biases[rival] - margin
+                    proved.append(
+                        _Question(network, search.schema, lows[row], highs[row], *lead).proved(
+                            offer, deadline
+                        )
+                    )
+            search.safe[row] = all(proved) and not search.broken[row]
+            search.on_offer()
+
+
+def _boxes(search: Search) -> tuple[np.ndarray, np.ndarray]:
+    """For each row and encoded column, the least and the greatest value that the re-check would admit."""
+    layout = search.layout
+    reach = search.radius * ROUNDING**2 * layout.scale * layout.mutable
+    low, high = (search.clean - reach).maximum(layout.low), (search.clean + reach).minimum(layout.high)
+    return low.ceil().where(layout.whole, low).cpu().numpy(), high.floor().where(
+        layout.whole, high
+    ).cpu().numpy()
+
+
+def _offer(search: Search, lattice: Lattice, mender: Mender, row: int, points: np.ndarray) -> bool:
+    """Submit the solver's points, and the valid row nearest to each, since it may rest on a relaxed rule."""
+    layout, owners = search.layout, search.labels.new_full((len(points),), row)
+    clean = search.clean[owners]
+    change = torch.from_numpy(points).to(clean) - clean
+    rounded = (clean + change.round().where(layout.whole, change * (1 - 1e-9))).clamp(layout.low, layout.high)
+    moves, _ = mender.settle(lattice[owners], (change / layout.scale).float())
+    candidates = torch.cat([rounded, lattice[owners].points(moves)])
+    search.offer(owners.repeat(2), candidates, search.victim(candidates))
+    return bool(search.broken[row])
+
+
+class _Question:
+    """Is `weights @ values + bias` above zero on every valid row between `low` and `high`?
+
+    Everything here assumes that it is not, and narrows the bounds to the rows that would show so.
+    """
+
+    def __init__(
+        self,
+        network: Network,
+        schema: Schema,
+        low: np.ndarray,
+        high: np.ndarray,
+        weights: np.ndarray,
+        bias: float,
+    ) -> None:
+        self.network, self.schema, self.weights, self.bias = network, schema, weights, bias
+        self.whole = schema.layout(torch.device("cpu")).whole.numpy()
+        unknown = np.full(len(weights) - network.width, np.inf)
+        self.low, self.high = np.append(low, -unknown), np.append(high, unknown)
+
+    def proved(self, offer: Callable[[np.ndarray], bool], deadline: float) -> bool:
+        """From cheap to dear: back-substitution, linear programs, and then branch and bound."""
+        try:
+            self._refute(offer, deadline)
+        except Infeasible:
+            return True
+        except OutOfTime:
+            pass
+        return False
+
+    def _refute(self, offer: Callable[[np.ndarray], bool], deadline: float) -> None:
+        """Returns when `offer` takes a point, or when the program's best point is no counterexample."""
+        bounds.tighten(self.network, self.low, self.high)
+        if bounds.least(self.network, self.weights[None], self.low, self.high)[0] + self.bias > 0:
+            raise Infeasible
+        last, width = -np.inf, self.network.width
+        while True:
+            program, values, lead = self._program()
+            solver = Solver(program, deadline)
+            gap = solver.least(lead)
+            if gap > -np.inf and offer(self._candidates([solver.point], values[:width])):
+                return
+            if gap <= last * (1 - PROGRESS):
+                break
+            last, corners = gap, self._narrow(solver, values)
+            if corners and offer(self._candidates(corners, values[:width])):
+                return
+        # A unit was taken to be on, or off, for every counterexample. Other rows must not profit from that.
+        for terms, low, high in zip(values[width:], self.low[width:], self.high[width:], strict=True):
+            if low >= 0 or high <= 0:
+                program.at_most_zero(Linear(-terms if low >= 0 else terms))
+        Solver(program, deadline).search(lead, lambda point: offer((values[:width] @ point)[None]))
+
+    def _candidates(self, corners: list[np.ndarray], columns: np.ndarray) -> np.ndarray:
+        """Encoded rows: the first solution as it is, and the best of all once polished."""
+        starts, width = np.array(corners) @ columns.T, self.network.width
+        best = polished(self.network, self.weights, starts, (self.low[:width], self.high[:width]), self.whole)
+        return np.vstack([starts[0], best[:CANDIDATES]])
+
+    def _program(self) -> tuple[Program, np.ndarray, Linear]:
+        """The program, each value before any ReLU as a line of weights on its variables, and the lead.
+
+        A unit that is always on, or always off, needs no variable.
+        """
+        program, width = Program(), self.network.width
+        before = Relaxation(program, self.schema, self.low[:width], self.high[:width]).columns
+        after = list(before)
+
+        def stacked(values: list[Linear]) -> np.ndarray:
+            return np.stack([padded(value.terms, len(program)) for value in values])
+
+        for place in self.network.layers:
+            weights, biases = self.network.layer(place)
+            sums = weights @ stacked(after)
+            sums[:, 0] += biases
+            before += map(Linear, sums)
+            after += map(program.relu, before[place], self.low[place], self.high[place])
+        lead = Linear(self.weights @ stacked(after)) + self.bias
+        program.at_most_zero(lead)
+        return program, stacked(before), lead
+
+    def _narrow(self, solver: Solver, values: np.ndarray) -> list[np.ndarray]:
+        """Minimise and maximise each free column, and each unit that may be on or off. Returns the solutions."""
+        low, high, width, corners = self.low, self.high, self.network.width, []
+
+        def least(terms: np.ndarray) -> float:
+            if (bound := solver.least(Linear(terms))) > -np.inf:
+                corners.append(solver.point)
+            return bound
+
+        for k in np.flatnonzero(np.append((low < high)[:width], ((low < 0) & (high > 0))[width:])):
+            low[k] = max(low[k], least(values[k]))
+            if k < width or low[k] < 0:
+                high[k] = min(high[k], -least(-values[k]))
+            if k < width and self.whole[k]:
+                low[k], high[k] = np.ceil(low[k]), np.floor(high[k])
+            if low[k] > high[k]:
+                raise Infeasible
+        return corners

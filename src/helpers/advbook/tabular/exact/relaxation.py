@@ -1,0 +1,233 @@
+"""A schema's rules as conditions of a program, such that every valid row meets them.
+
+Linear comparisons, `and`, `or`, `implies`, `abs`, `min` and `max` are exact, and a strict inequality between
+reals is closed. A product, a quotient or a curve is enclosed piece by piece, and a comparison that cannot
+be enclosed is dropped. Each of those lets the attacker do more, never less, so a proof stands.
+"""
+
+import operator
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from itertools import pairwise, product
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advbook.tabular import expressions as tree
+from advbook.tabular.exact.program import Linear, Program
+from advbook.tabular.schema import Schema
+
+PIECES = 8
+
+
+@dataclass(frozen=True)
+class _Joined:
+    """`every` part must hold, or else one of them. A `Linear` holds where it is at most 0."""
+
+    every: bool
+    parts: tuple["_Joined | Linear", ...] = ()
+
+
+TRUE, FALSE = _Joined(every=True), _Joined(every=False)
+Formula = _Joined | Linear
+
+
+class _Unbounded(Exception):
+    """A value may be undefined or infinite somewhere within the budget."""
+
+
+def _join(every: bool, parts: Iterable[Formula]) -> Formula:
+    neutral, decisive = (TRUE, FALSE) if every else (FALSE, TRUE)
+    kept = tuple(part for part in parts if part is not neutral)
+    if any(part is decisive for part in kept):
+        return decisive
+    return _Joined(every, kept) if len(kept) > 1 else kept[0] if kept else neutral
+
+
+def _number(value: Linear) -> float | None:
+    return None if value.terms[1:].any() else float(value.terms[0])
+
+
+def _applied(function: Callable[..., Tensor], *numbers: float) -> float:
+    result = float(function(*torch.tensor(numbers, dtype=torch.float64, device="cpu")))
+    if not np.isfinite(result):
+        raise _Unbounded
+    return result
+
+
+def _pieces(low: float, high: float) -> Iterable[tuple[float, float]]:
+    """Equal ratios where the range is positive, since a quotient or a logarithm bends most near zero."""
+    return pairwise((np.geomspace if low > 0 else np.linspace)(low, high, PIECES + 1).tolist())
+
+
+class Relaxation:
+    """Adds a variable to `program` for each encoded column between `low` and `high`, and the schema's rules."""
+
+    def __init__(self, program: Program, schema: Schema, low: np.ndarray, high: np.ndarray) -> None:
+        self.program, self.whole = program, [feature.type != "real" for feature in schema.owners]
+        self.columns = [program.variable(*column) for column in zip(low, high, self.whole, strict=True)]
+        self.free, self.corner = set(np.flatnonzero(low < high).tolist()), torch.from_numpy(low).unbind()
+        for place in schema.categories:
+            program.zero(sum(self.columns[place], Linear(-1)))
+        for rule in schema.rules:
+            self._require(self._formula(rule.condition))
+
+    def _require(self, formula: Formula, gate: Linear | None = None) -> None:
+        """Make `formula` hold wherever the binary `gate` is 1."""
+        gate = gate or Linear(1)
+        if isinstance(formula, Linear):
+            self.program.at_most_zero(formula + (gate - 1) * self.program.extent(formula)[1])
+        elif formula.every:
+            for part in formula.parts:
+                self._require(part, gate)
+        else:
+            gates = [self.program.variable(0, 1, whole=True) for _ in formula.parts]
+            self.program.zero(gate - sum(gates, Linear(0)))
+            for part, its_gate in zip(formula.parts, gates, strict=True):
+                self._require(part, its_gate)
+
+    def _at_most(self, left: Linear, right: Linear | float, room: float = 0) -> Formula:
+        """`left <= right + room`, with more room than float64's rounding needs."""
+        right = right if isinstance(right, Linear) else Linear(right)
+        size = max(map(abs, (1, *self.program.extent(left), *self.program.extent(right))))
+        excess = left - right - (room + 2 * tree.ROUNDING * size)
+        least, most = self.program.extent(excess)
+        if not np.isfinite(most - least):
+            raise _Unbounded
+        return TRUE if most <= 0 else FALSE if least > 0 else excess
+
+    def _between(self, low: Linear | float, value: Linear, high: Linear | float) -> Formula:
+        return _join(True, [self._at_most(value * -1, low * -1), self._at_most(value, high)])
+
+    def _formula(self, node: tree.Condition) -> Formula:
+        if not tree.columns_read(node) & self.free:
+            return TRUE if node.holds(self.corner) else FALSE
+        if isinstance(node, tree.AllOf | tree.AnyOf):
+            return _join(isinstance(node, tree.AllOf), map(self._formula, node.parts))
+        assert isinstance(node, tree.Comparison)
+        try:
+            left, right, room = self._value(node.left), self._value(node.right), node.tolerance
+            if node.sign == "==":
+                return _join(True, [self._at_most(left, right, room), self._at_most(right, left, room)])
+            if node.sign == "<":
+                room = -1 if self._is_whole(node.left) and self._is_whole(node.right) else 0
+            return self._at_most(left, right, room)
+        except _Unbounded:
+            return TRUE
+
+    def _is_whole(self, node: tree.Value) -> bool:
+        match node:
+            case tree.Number(number):
+                return number.is_integer()
+            case tree.Column(position):
+                return self.whole[position]
+            case tree.Function(torch.neg | torch.abs, argument):
+                return self._is_whole(argument)
+            case tree.Chain(first, rest):
+                keeps = all(operation not in (tree.divide, operator.pow) for operation, _ in rest)
+                return keeps and all(map(self._is_whole, [first, *(operand for _, operand in rest)]))
+        return False
+
+    def _value(self, node: tree.Value) -> Linear:
+        if not tree.columns_read(node) & self.free:
+            return Linear(_applied(lambda: node.value(self.corner)))
+        match node:
+            case tree.Column(position):
+                return self.columns[position]
+            case tree.Function(torch.neg, argument):
+                return self._value(argument) * -1
+            case tree.Function(torch.abs, argument):
+                return self._relu(value := self._value(argument)) * 2 - value
+            case tree.Function(function, argument):
+                return self._curve(function, self._value(argument))
+            case tree.Chain(first, rest):
+                value = self._value(first)
+                for operation, operand in rest:
+                    value = self._combined(operation, value, self._value(operand))
+                return value
+        assert isinstance(node, tree.Choice)
+        return self._choice(node)
+
+    def _relu(self, value: Linear) -> Linear:
+        return self.program.relu(value, *self.program.extent(value))
+
+    def _combined(self, operation: Callable[..., Tensor], a: Linear, b: Linear) -> Linear:
+        first, second = _number(a), _number(b)
+        if first is not None and second is not None:
+            return Linear(_applied(operation, first, second))
+        if operation in (operator.add, operator.sub):
+            return a + b if operation is operator.add else a - b
+        if operation in (torch.maximum, torch.minimum):
+            return b + self._relu(a - b) if operation is torch.maximum else a - self._relu(a - b)
+        if operation is operator.mul:
+            return (
+                b * first if first is not None else a * second if second is not None else self._product(a, b)
+            )
+        if operation is tree.divide:
+            return a * _applied(tree.divide, 1, second) if second is not None else self._quotient(a, b)
+        # What is left is a power. It is convex or concave if its base keeps one sign, or its exponent is even.
+        low, high = self.program.extent(a)
+        if second is not None and (low > 0 or high < 0 or (second > 0 and (low == 0 or second % 2 == 0))):
+            return self._curve(lambda x: x**second, a)
+        if first is not None and first > 0:
+            return self._curve(lambda x: first**x, b)
+        raise _Unbounded
+
+    def _bounded(self, ends: Iterable[float]) -> Linear:
+        low, high = np.sort(list(ends))[[0, -1]]
+        if not np.isfinite(high - low):
+            raise _Unbounded
+        return self.program.variable(low, high)
+
+    def _product(self, a: Linear, b: Linear) -> Linear:
+        result = self._bounded(x * y for x, y in product(*map(self.program.extent, (a, b))))
+        self._enclose(a, b, result)
+        return result
+
+    def _quotient(self, a: Linear, b: Linear) -> Linear:
+        low, high = self.program.extent(b)
+        if low <= 0 <= high:
+            raise _Unbounded
+        result = self._bounded(x / y for x, y in product(self.program.extent(a), (low, high)))
+        self._enclose(result, b, a)
+        return result
+
+    def _enclose(self, a: Linear, b: Linear, result: Linear) -> None:
+        """McCormick's four planes around `result = a * b`, on each piece of the range of `b`."""
+        (least, most), pieces = self.program.extent(a), []
+        for low, high in _pieces(*self.program.extent(b)):
+            planes = [
+                a * y + b * x - x * y for x, y in ((least, low), (least, high), (most, high), (most, low))
+            ]
+            sides = [self._between(planes[k], result, planes[k + 1]) for k in (0, 2)]
+            pieces.append(_join(True, [self._between(low, b, high), *sides]))
+        self._require(_join(False, pieces))
+
+    def _curve(self, function: Callable[[Tensor], Tensor], x: Linear) -> Linear:
+        """A convex or concave function strays from a chord by at most twice as much as at its middle."""
+        if (number := _number(x)) is not None:
+            return Linear(_applied(function, number))
+        bands = []
+        for low, high in _pieces(*self.program.extent(x)):
+            left, middle, right = (_applied(function, at) for at in (low, (low + high) / 2, high))
+            chord = (x - low) * _applied(tree.divide, right - left, high - low) + left
+            bands.append((low, high, chord, sorted([0, 2 * middle - left - right]), (left, right)))
+        result = self._bounded(end + bend for *_, bends, ends in bands for end, bend in product(ends, bends))
+        pieces = [
+            _join(True, [self._between(low, x, high), self._between(chord + under, result, chord + over)])
+            for low, high, chord, (under, over), _ in bands
+        ]
+        self._require(_join(False, pieces))
+        return result
+
+    def _choice(self, node: tree.Choice) -> Linear:
+        """Where the test can change, its `otherwise` is allowed even while it holds."""
+        test = self._formula(node.test)
+        if test is FALSE or not tree.columns_read(node.test) & self.free:
+            return self._value(node.then if test is TRUE else node.otherwise)
+        then, otherwise = self._value(node.then), self._value(node.otherwise)
+        result = self._bounded([*self.program.extent(then), *self.program.extent(otherwise)])
+        chosen = _join(True, [test, self._between(then, result, then)])
+        self._require(_join(False, [chosen, self._between(otherwise, result, otherwise)]))
+        return result
