@@ -2,6 +2,7 @@
 
 from advbook.tabular.attacks import attack
 from advbook.tabular.classifier import Classifier, load
+from advbook.tabular.defence import AdversarialTraining
 from advbook.tabular.features import Feature
 from advbook.tabular.methods import CAA, CAPGD, CPGD, MOEVA, Auto, LowProFool
 from advbook.tabular.proofs import ProofResult, prove
@@ -17,6 +18,7 @@ __all__ = [
     "CPGD",
     "MOEVA",
     "PGD",
+    "AdversarialTraining",
     "AttackResult",
     "Auto",
     "Classifier",

@@ -1,8 +1,7 @@
 """Standard and adversarial training."""
 
 import copy
-from collections.abc import Callable, Iterator
-from numbers import Real
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from advbook.core.errors import InputError, whole_number
 from advbook.core.progress import progress
 from advbook.core.seeds import seeded
 from advbook.tabular.classifier import Classifier
+from advbook.tabular.defence import AdversarialTraining, Adversary
 from advbook.tabular.frames import aligned_labels, class_positions
 from advbook.tabular.schema import Schema
-from advbook.tabular.valid_examples import ValidExamples
-from advbook.tabular.victims import evaluating, same_columns
+from advbook.tabular.victims import evaluating
 
-Adversary = Callable[[Classifier, Schema, Tensor, Tensor], Tensor]
 BATCH, CHECKS, MOST_VALIDATION_ROWS = 512, 30, 20_000
 
 
@@ -30,10 +28,7 @@ def fit(
     schema: Schema,
     *,
     network: str = "mlp",
-    adversary: Adversary | None = None,
-    only_class: Any = None,
-    share: float = 0.5,
-    attack_schema: Schema | None = None,
+    adversary: AdversarialTraining | Adversary | None = None,
     steps: int = 1500,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -48,25 +43,19 @@ def fit(
         labels: Each row's class, of two or more.
         schema: The features, whose bounds give the scaling.
         network: `"mlp"`, `"tabtransformer"`, `"rln"`, `"vime"`, `"stg"` or `"tabnet"`.
-        adversary: For adversarial training, `ValidExamples(epsilon=0.5)` or `PGD(epsilon=0.2)`.
-        only_class: The one class whose rows the adversary changes, where only that class would cheat.
-        share: How much of each batch, or of its rows of `only_class`, the adversary replaces.
-        attack_schema: What the adversary keeps to, if not `schema`. It must have the same columns.
+        adversary: For adversarial training, such as `AdversarialTraining(ValidExamples(epsilon=0.5))`.
+            One given bare, such as `PGD(epsilon=0.2)`, replaces half of each batch.
         steps: How many batches of 512 rows to learn from.
         seed: Fixes the initial weights, the held-out rows and the batches.
         device: Where to train.
     """
     steps, chosen = whole_number("steps", steps), resolve_device(device)
     x, y, classes = _examples(rows, labels, schema)
-    if isinstance(share, bool) or not isinstance(share, Real) or not 0 < float(share) <= 1:
-        raise InputError(f"share must be a number above 0 and at most 1, not {share!r}.")
-    if only_class is not None and only_class not in classes:
-        raise InputError(f"only_class is {only_class!r}, but the labels have the classes {classes}.")
-    if adversary is not None and not callable(adversary):
-        raise InputError(f"adversary must be one such as ValidExamples(epsilon=0.5), not {adversary!r}.")
-    same_columns(schema, attack_schema or schema)
-    if isinstance(adversary, ValidExamples):
-        x = schema.encode(rows, torch.float64)  # float32 would break the equalities
+    if adversary is not None and not isinstance(adversary, AdversarialTraining):
+        adversary = AdversarialTraining(adversary, share=0.5, give_up=0)
+    if adversary:
+        adversary.check(schema, classes)
+        x = schema.encode(rows, adversary.dtype)
     with seeded(seed), torch.enable_grad():
         with torch.device("cpu"):
             model = Classifier(schema, network, classes).to(chosen)
@@ -76,9 +65,8 @@ def fit(
 
         def examples(index: Tensor) -> tuple[Tensor, Tensor]:
             batch, truth = x[index], y[index]
-            if adversary and len(some := _attacked(truth, classes, only_class, share)):
-                with evaluating(model):
-                    batch[some] = adversary(model, attack_schema or schema, batch[some], truth[some])
+            if adversary:
+                adversary.replace(model, batch, truth)
             return model.scaled(batch.float()), truth
 
         net = model.network
@@ -124,13 +112,6 @@ def _examples(rows: pd.DataFrame, labels: Any, schema: Schema) -> tuple[Tensor, 
         )
     classes = counts.index.tolist()
     return x, torch.from_numpy(class_positions(labels, classes)), classes
-
-
-def _attacked(truth: Tensor, classes: list[Any], only_class: Any, share: float) -> Tensor:
-    """The positions in a shuffled batch that the adversary replaces."""
-    liable = torch.ones_like(truth) if only_class is None else truth == classes.index(only_class)
-    positions = liable.nonzero()[:, 0]
-    return positions[: int(share * len(positions))]
 
 
 def _split(y: Tensor) -> tuple[Tensor, Tensor]:

@@ -168,14 +168,6 @@ def victim_of(
             yield _Function(classifier, chosen, weights[0].dtype if weights else torch.float32)
 
 
-def differentiable_victim(module: nn.Module) -> Victim:
-    """A module that is known to give logits and their gradients, where it is and unexamined."""
-    weight = next(module.parameters())
-    victim = _Function(module, weight.device, weight.dtype)
-    victim.differentiable = victim.has_gradients = True
-    return victim
-
-
 def same_columns(*schemas: Schema) -> None:
     """Refuse two schemas whose encoded columns differ."""
     theirs, ours = ([(name, f.values) for name, f in schema.features.items()] for schema in schemas)

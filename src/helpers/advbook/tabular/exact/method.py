@@ -37,7 +37,7 @@ class Exact:
         network = self.network = self.network or read(search.victim, search.clean)
         if self.first:
             self.first.run(search)
-        lattice = Lattice(search)
+        lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
         mender, (weights, biases) = Mender(lattice), network.head
         lows, highs = _boxes(search)
         for row in (~search.broken).nonzero()[:, 0].tolist():

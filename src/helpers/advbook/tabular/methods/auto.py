@@ -19,7 +19,8 @@ from advbook.tabular.search import Search, margins
 
 MORE_ROUNDS, STARTS, STEPS, SECANT_STEPS, GENERATIONS, OFFSPRING = 8, 6, 12, 5, 14, 30
 CLOSE = 0.05  # a margin this small, as a share of what the search has removed, deserves more rounds
-NEAR, LONG_DESCENTS, LONG_STEPS = 0.15, 4, 50  # in L-infinity, a margin this small gets long descents
+INSISTENCE = ((0.15, 24), (0.05, 72))  # in L-infinity, a margin this small gets this many long descents
+LONG_STEPS, LONG_GENERATIONS = 50, 110
 SURPRISE = 0.35  # so does a row where gradients mispredict this share of the changes in the loss
 
 
@@ -33,7 +34,8 @@ class Auto:
 
     A row is given up after one round only if its margin is still well above zero and gradients have
     predicted its loss well. Otherwise it gets eight more. In L-infinity a row that came near also gets
-    long descents, since steps along the gradient's signs settle slowly. `effort` multiplies all of these.
+    long descents and a long evolution, since a box has many corners that are almost the best. `effort`
+    multiplies all of these.
     """
 
     needs_gradients: ClassVar[bool] = False
@@ -52,27 +54,12 @@ class Auto:
         hunt.round(0)
         smooth = hunt.mispredicted < SURPRISE * hunt.travelled
         doubtful = ~(smooth & (hunt.least > CLOSE * (clean - hunt.least)))
-        near = hunt.least < NEAR * (clean - hunt.least)
         for wave in range(1, self.effort + 1):
             _more_rounds(search, doubtful, MORE_ROUNDS, wave)
             if wave > 1:
                 _more_rounds(search, ~doubtful, 1, wave)
             if search.victim.has_gradients and not hunt.lattice.euclidean:
-                count = LONG_DESCENTS * STARTS
-                for rows in search.batches(count, near):
-                    hunt.descend(
-                        rows, range(1 + wave * count, 1 + (wave + 1) * count), LONG_STEPS, hunt.gradient
-                    )
-
-
-def worst_points(search: Search, steps: int) -> Tensor:
-    """Each row's point of least margin, in `steps` of the first descent alone."""
-    hunt = _Hunt(search)
-    if hunt.lattice.free.any():
-        hunt.descend(
-            torch.arange(len(hunt.best), device=hunt.best.device), range(1), steps + 1, hunt.gradient
-        )
-    return hunt.lattice.points(hunt.best)
+                hunt.insist(clean, wave)
 
 
 def _more_rounds(search: Search, among: Tensor, count: int, wave: int) -> None:
@@ -101,7 +88,7 @@ class _Hunt:
     """The searches. For each row it holds the `best` valid move so far, whose margin is `least`."""
 
     def __init__(self, search: Search) -> None:
-        self.search, self.lattice = search, Lattice(search)
+        self.search, self.lattice = search, Lattice(search.schema, search.ball, search.radius, search.clean)
         self.mender = Mender(self.lattice)
         scores = search.victim(search.clean)
         self.best, self.least = torch.zeros_like(search.clean), margins(scores, search.labels)
@@ -119,7 +106,16 @@ class _Hunt:
         for rows in search.batches(1):
             self.descend(rows, range(wave, wave + 1), SECANT_STEPS, self.secants)
         for rows in search.batches(OFFSPRING):
-            self.evolve(rows)
+            self.evolve(rows, range(GENERATIONS))
+
+    def insist(self, clean: Tensor, wave: int) -> None:
+        """Longer searches on ever fewer rows, whose margins were `clean` at first."""
+        for stage, (near, count) in enumerate(INSISTENCE):
+            first = 1000 * (wave * len(INSISTENCE) + stage)  # keeps the stages' random numbers apart
+            for rows in self.search.batches(count, self.least < near * (clean - self.least)):
+                self.descend(rows, range(first, first + count), LONG_STEPS, self.gradient)
+            for rows in self.search.batches(OFFSPRING, self.least < CLOSE * (clean - self.least)):
+                self.evolve(rows, range(first, first + LONG_GENERATIONS))
 
     def _batch(self, rows: Tensor, count: int, rivals: Tensor | None = None) -> _Batch:
         owners = rows.repeat_interleave(count)
@@ -247,11 +243,11 @@ class _Hunt:
         slope = slope * torch.where(slope > 0, *room)
         return (slope / slope.abs().amax(1, keepdim=True).clamp_min(1e-300)).float()
 
-    def evolve(self, rows: Tensor) -> None:
+    def evolve(self, rows: Tensor, generations: range) -> None:
         """Mutate each row's best move, and try the sums of the changes that helped most."""
         search, cost = self.search, self.lattice.cost
         batch, blends = self._batch(rows, OFFSPRING), self.best[rows, :0, None]
-        for generation in range(GENERATIONS):
+        for generation in generations:
             if not (left := ~search.broken[rows]).all():
                 if not len(rows := rows[left]):
                     return
@@ -259,7 +255,7 @@ class _Hunt:
             parents, before = self.best[rows].float() * cost, self.least[rows, None]
             draws = search.uniform(rows, ("evolve", generation), OFFSPRING, 4, 4)
             wishes = mutated(self.lattice[rows], parents, draws)
-            if generation:
+            if generation > generations.start:
                 wishes[:, -2:] = blends
             moves, allowed = self.mender.settle(batch.lattice, wishes.flatten(0, 1))
             margin, order = (x[:, :4] for x in self._score(batch, moves, allowed)[2].sort(dim=1, stable=True))

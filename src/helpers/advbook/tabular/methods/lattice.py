@@ -11,10 +11,11 @@ import math
 import torch
 from torch import Tensor
 
-from advbook.core.budgets import L2
+from advbook.core.budgets import L2, Ball
 from advbook.tabular.expressions import Columns, columns_read
 from advbook.tabular.repair import Definition
-from advbook.tabular.search import ROUNDING, Search
+from advbook.tabular.schema import Schema
+from advbook.tabular.search import ROUNDING
 
 FINENESS = 2**20  # a real's steps in one budget: float32 still counts them exactly
 OUT_OF_REACH = 1e30  # how far an undefined formula moves its feature
@@ -26,16 +27,16 @@ TIERS = (math.inf, 1 / 5, 1 / 40)  # the dearest step, as a share of the budget,
 class Lattice:
     """The moves of a batch of rows. `lattice[index]` is the lattice of some of them, or of repeats."""
 
-    def __init__(self, search: Search) -> None:
-        schema, layout, radius = search.schema, search.layout, search.radius
-        self.schema, self.layout, self.ball, self.radius = schema, layout, search.ball, radius
-        self.clean, self.euclidean = search.clean, isinstance(search.ball, L2)
+    def __init__(self, schema: Schema, ball: Ball, radius: float, clean: Tensor) -> None:
+        layout = schema.layout(clean.device)
+        self.schema, self.layout, self.ball, self.radius = schema, layout, ball, radius
+        self.clean, self.euclidean = clean, isinstance(ball, L2)
         span = (layout.high - layout.low) / layout.scale
         real = ~layout.whole & (span > 0)
         self.step = torch.where(real, layout.scale * span.clamp_max(radius) / FINENESS, 1)
         cost = self.step / layout.scale
         for place in schema.categories:
-            cost[place] *= search.ball.size(cost.new_ones(2))  # one column rises and another falls
+            cost[place] *= ball.size(cost.new_ones(2))  # one column rises and another falls
         # Where the budget is a million steps or more, the last are left, for float32 could overshoot.
         reach = ((radius * ROUNDING / cost).floor() * (1 - 1 / FINENESS)).ceil() - real.double()
         self.free = layout.mutable & (span > 0) & (reach > 0)
