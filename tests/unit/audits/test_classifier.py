@@ -213,3 +213,37 @@ def test_one_class_or_category_in_two_spellings_is_not_taken_for_two():
     for data in (DATA.assign(y=names), DATA.assign(kind=names)):
         with pytest.raises(InputError, match="'Yes' in row 5"):
             run(None, data, None)
+
+
+def test_proofs_settle_every_row_of_a_linear_model_as_its_closed_form_does():
+    found = run(logits, norm="linf", budget=0.25, epsilons=[0.25], proof_seconds=20, rows=len(DATA))
+    safe = (0.25 * np.abs(WEIGHTS).sum() < MARGIN).sum()
+    assert found.proofs.set_index("epsilon").loc[0.25, ["proved_safe", "undecided"]].tolist() == [safe, 0]
+    assert robust(found) == safe / len(DATA)
+    assert f"proved {safe} of the rows safe" in words.verdict(found)
+
+
+def test_a_defence_is_set_beside_the_standard_network_and_leaves_the_verdict_alone(monkeypatch):
+    monkeypatch.setattr("advbook.tabular.training.STEPS", 80)
+    monkeypatch.setattr("advbook.tabular.training.VALID_STEPS", 80)
+    data = table(400)
+    data["c"] = 0.2 * data["y"]  # tells the label perfectly, and costs little to fake
+    found = run(None, data, defences="valid", rows=60)
+    lines = found.defences.set_index(["effort", "defence"])["robust_accuracy"]
+    assert lines[1, "standard"] == pytest.approx(100 * robust(found))
+    assert lines[10, "valid examples"] > lines[10, "standard"] + 30
+    assert "Training on valid examples raises" in words.defences(found)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"defences": "valid,noise"}, "defences must be one of"),
+        ({"proof_seconds": 5}, "set norm to linf"),
+        ({"proof_seconds": 0, "norm": "linf"}, "proof_seconds must be"),
+        ({"proof_seconds": 5, "norm": "linf"}, "linear layers and ReLUs"),
+    ],
+)
+def test_a_proof_or_a_defence_that_cannot_be_had_is_refused(options, cause):
+    with pytest.raises(InputError, match=cause):
+        run(lambda x: logits(x).tanh(), **options)

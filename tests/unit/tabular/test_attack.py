@@ -183,7 +183,9 @@ def test_a_module_with_predict_proba_is_judged_by_it(loans):
         forward = staticmethod(loans.model.network.forward)  # expects scaled inputs
         predict_proba = staticmethod(loans.model.predict_proba)
 
-    theirs, ours = (tabular.attack(m, *loans.victims, 0.3, method=SHORT) for m in (Wrapper(), loans.model))
+    theirs, ours = (
+        tabular.attack(m, *loans.victims, 0.3, method=SHORT, device="cpu") for m in (Wrapper(), loans.model)
+    )
     assert statuses(theirs) == statuses(ours)
 
 

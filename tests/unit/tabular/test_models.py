@@ -48,8 +48,9 @@ def test_sparsemax_is_the_projection_onto_the_simplex():
         assert result.numpy() == pytest.approx(np.maximum(row - threshold, 0), abs=1e-9)
 
 
-def test_stg_shuts_the_gates_of_noise():
-    gates = tabular.fit(*signal_and_noise(), network="stg", steps=600).network.mu
+@pytest.mark.parametrize("seed", [0, 1])
+def test_stg_shuts_the_gates_of_noise(seed):
+    gates = tabular.fit(*signal_and_noise(), network="stg", steps=600, seed=seed).network.mu
     assert gates[:2].min() > 0.5
     assert gates[2:].max() < 0.1
 

@@ -177,3 +177,10 @@ def test_an_integer_too_wide_for_float32_stays_within_the_budget():
     rows = pd.DataFrame({"a": [0], "b": [0], "c": [0]})
     result = tabular.attack(scoring(lambda x: x.sum(1) / 1e12, 1.4999), rows, [0], schema, 0.5, norm="linf")
     assert result.table["status"][0] == "broken"
+
+
+def test_near_misses_in_a_large_box_are_followed_up(data_dir):
+    """Rows, none of a benchmark's, that the short rounds alone leave standing."""
+    model, rows, labels, schema = phishing(data_dir, "hardened", remainder=1)
+    hard = rows.loc[[1091, 2341, 3011, 4946, 6396, 6771, 8191, 9901]]
+    assert tabular.attack(model, hard, labels, schema, 0.4, norm="linf").robust_accuracy[0.4] <= 0.25

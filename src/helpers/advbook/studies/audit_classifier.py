@@ -15,7 +15,8 @@ from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.errors import InputError, choose, whole_number
 from advbook.core.seeds import seeded
 from advbook.data.loans import load_embedded_loans
-from advbook.studies.audit_classifier_findings import Findings, Quality, least_budgets
+from advbook.studies import audit_classifier_defences
+from advbook.studies.audit_classifier_findings import MOST_SCORED, Findings, Quality, least_budgets
 from advbook.studies.audit_rows import Subject, spelt_as, subject
 from advbook.studies.named import load_named
 from advbook.tabular.attacks import EXAMINED_ROWS
@@ -24,8 +25,8 @@ from advbook.tabular.search import batch_size
 from advbook.tabular.victims import Victim, victim_of
 
 EPSILONS, BUDGET = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0), 0.5
-HELD_OUT, LEAST_ROWS, LEAST_OF_A_CLASS, MOST_SCORED = 0.25, 20, 4, 20_000
-ROWS_WITH_GRADIENTS, ROWS_WITHOUT = 1000, 400
+HELD_OUT, LEAST_ROWS, LEAST_OF_A_CLASS = 0.25, 20, 4
+ROWS_WITH_GRADIENTS, ROWS_WITHOUT, ROWS_WITH_PROOFS = 1000, 400, 100
 
 
 def audit(
@@ -42,6 +43,8 @@ def audit(
     norm: str = "l2",
     rows: int | None = None,
     effort: int = 1,
+    defences: str | None = None,
+    proof_seconds: float | None = None,
     seed: int = 0,
     device: str = "auto",
     **file: str | None,
@@ -52,7 +55,8 @@ def audit(
     and `file` (`sheet`, `decimal`, `encoding`) goes to `read_table`.
     """
     method, epsilons = tabular.Auto(effort), checked_budgets(epsilons)
-    _check(norm, budget, threshold, rows)
+    _check(norm, budget, threshold, rows, proof_seconds)
+    kinds = audit_classifier_defences.wanted(defences)
     if isinstance(model, str):
         with seeded(seed):
             model = load_named(model)
@@ -68,7 +72,7 @@ def audit(
     training = held_out[:0]
     if model is None:
         training, held_out = _split(case.labels[held_out], lots[held_out])
-        model = _trained(case.rows.loc[training], case.labels[training], case.schema, seed, device)
+        model = audit_classifier_defences.trained(case, training, seed=seed, device=device)
     with seeded(seed), victim_of(model, case.schema, case.rows, device) as victim:
         quality = _quality(victim, case, held_out[:MOST_SCORED])
         if not len(training) and not quality.has_skill:
@@ -79,21 +83,21 @@ def audit(
             )
         case = replace(case, labels=spelt_as(case.labels, victim.classes))
         chosen = _of_class(case.labels[held_out], only_class)
-        chosen = chosen[
-            : rows or (ROWS_WITH_GRADIENTS if victim.has_gradients else ROWS_WITHOUT)
-        ].sort_values()
-        result = tabular.attack(
-            model,
-            case.rows.loc[chosen],
-            case.labels[chosen],
-            case.schema,
-            [0, budget, *epsilons],
-            method=method,
-            norm=norm,
-            seed=seed,
-            device=device,
-        )
+        usual = ROWS_WITH_GRADIENTS if victim.has_gradients else ROWS_WITHOUT
+        chosen = chosen[: rows or (ROWS_WITH_PROOFS if proof_seconds else usual)].sort_values()
+        problem = model, case.rows.loc[chosen], case.labels[chosen], case.schema, [0, budget, *epsilons]
+        if proof_seconds:
+            result: tabular.AttackResult = tabular.prove(
+                *problem, seconds=proof_seconds, first=method, seed=seed, device=device
+            )
+        else:
+            result = tabular.attack(*problem, method=method, norm=norm, seed=seed, device=device)
         scores = _scores(victim, case.schema, result.adversarial(result.epsilons[-1]))
+    only_class, defended = None if only_class is None else case.labels[chosen].tolist()[0], pd.DataFrame()
+    if kinds:
+        parts = (training, held_out) if len(training) else _split(case.labels[held_out], lots[held_out])
+        trial = audit_classifier_defences.Trial(case, *parts, budget, norm, only_class, effort, seed, device)
+        defended = trial.compared(kinds, rows)
     return Findings(
         case=case,
         result=result,
@@ -105,7 +109,8 @@ def audit(
         norm=norm,
         budget=budget,
         threshold=threshold,
-        only_class=None if only_class is None else case.labels[chosen].tolist()[0],
+        only_class=only_class,
+        defences=defended,
         seed=seed,
     )
 
@@ -114,7 +119,9 @@ def _is_number(value: object) -> bool:
     return isinstance(value, Real) and not isinstance(value, bool)
 
 
-def _check(norm: str, budget: float | None, threshold: float | None, rows: int | None) -> None:
+def _check(
+    norm: str, budget: float | None, threshold: float | None, rows: int | None, seconds: float | None
+) -> None:
     choose("norm", norm, BALLS)
     if budget is not None and not (_is_number(budget) and 0 < budget < np.inf):
         raise InputError(f"budget must be a number above 0, not {budget!r}.")
@@ -122,6 +129,10 @@ def _check(norm: str, budget: float | None, threshold: float | None, rows: int |
         raise InputError(f"threshold must be a share from 0 to 1, such as 0.8 for 80%, not {threshold!r}.")
     if rows is not None:
         whole_number("rows", rows)
+    if seconds is not None and not (_is_number(seconds) and 0 < seconds < np.inf):
+        raise InputError(f"proof_seconds must be a number above 0, not {seconds!r}.")
+    if seconds is not None and norm != "linf":
+        raise InputError("Proofs are for the L-infinity norm: set norm to linf, or leave proof_seconds out.")
 
 
 def _example() -> Subject:
@@ -174,21 +185,6 @@ def _split(labels: pd.Series, lots: pd.Series) -> tuple[pd.Index, pd.Index]:
         )
     held_out = (lots.groupby(labels).rank(method="dense", pct=True) <= HELD_OUT).to_numpy()
     return labels.index[~held_out], labels.index[held_out]
-
-
-def _trained(
-    rows: pd.DataFrame, labels: pd.Series, schema: tabular.Schema, seed: int, device: str
-) -> tabular.Classifier:
-    # The network scales by the bounds, so one outlier or a loose bound would hide a feature from it.
-    features, rows = schema.to_dict()["features"], rows.copy()
-    for name, feature in features.items():
-        if feature["type"] != "category":
-            ranked, outer = np.sort(rows[name].to_numpy(float)), 1 + len(rows) // 100
-            low, high = ranked[outer], ranked[-1 - outer]
-            if low < high:
-                features[name] = {"type": "real", "min": low, "max": high}
-                rows[name] = rows[name].astype(float).clip(2 * low - high, 2 * high - low)
-    return tabular.fit(rows, labels, tabular.Schema(features), seed=seed, device=device)
 
 
 def _scores(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> np.ndarray:

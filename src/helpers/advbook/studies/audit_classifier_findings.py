@@ -12,8 +12,9 @@ from scipy.stats import binomtest, mannwhitneyu
 
 from advbook import tabular
 from advbook.studies.audit_rows import Subject
+from advbook.tabular.result import FALLEN
 
-SIGNIFICANCE = 0.01
+SIGNIFICANCE, MOST_SCORED = 0.01, 20_000
 
 
 def least_budgets(schema: tabular.Schema, norm: str) -> pd.Series:
@@ -42,6 +43,11 @@ class Quality:
     has_skill: bool
     classes_predicted: int
 
+    @property
+    def is_informative(self) -> bool:
+        """A model that guesses, or always gives one answer, is hard to move and yet not robust."""
+        return self.has_skill and self.classes_predicted > 1
+
     @classmethod
     def of(cls, scores: np.ndarray, labels: pd.Series, classes: list[Any]) -> "Quality":
         """From logits `(rows, classes)`."""
@@ -68,7 +74,7 @@ class Quality:
 
 
 def _robust(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    groups = (table["status"] == "not_broken").groupby([table[name] for name in by])
+    groups = (~table["status"].isin(FALLEN)).groupby([table[name] for name in by])
     shares = pd.DataFrame({"rows": groups.size(), "robust_accuracy": groups.mean()})
     intervals = [binomtest(int(part.sum()), len(part)).proportion_ci(method="wilson") for _, part in groups]
     return shares.assign(low=[i.low for i in intervals], high=[i.high for i in intervals]).reset_index()
@@ -89,6 +95,7 @@ class Findings:
     budget: float
     threshold: float | None
     only_class: Any
+    defences: pd.DataFrame  # by defence and effort, in percent; empty if none was tried
     seed: int
 
     @cached_property
@@ -107,21 +114,23 @@ class Findings:
         """The same for the rows of each true class."""
         return _robust(self.statuses, ["class", "epsilon"])
 
+    @cached_property
+    def proofs(self) -> pd.DataFrame:
+        """By budget, how many rows end in each way. Empty if no proofs were asked for."""
+        if not isinstance(self.result, tabular.ProofResult):
+            return pd.DataFrame()
+        return self.result.counts.drop(columns="invalid_input").reset_index()
+
     def at(self, epsilon: float) -> pd.Series:
         """One budget's line of `robustness`."""
         return self.robustness.set_index("epsilon").loc[epsilon]
-
-    @property
-    def is_informative(self) -> bool:
-        """A model that guesses, or always gives one answer, is hard to move and yet not robust."""
-        return self.quality.has_skill and self.quality.classes_predicted > 1
 
     @property
     def passed(self) -> bool | None:
         """Whether robust accuracy at the budget reaches the threshold, if there is one."""
         if self.threshold is None:
             return None
-        return bool(self.is_informative and self.at(self.budget)["robust_accuracy"] >= self.threshold)
+        return bool(self.quality.is_informative and self.at(self.budget)["robust_accuracy"] >= self.threshold)
 
     @property
     def first_budget_below(self) -> float | None:

@@ -13,7 +13,7 @@ _NORMS = {"l2": "L2", "linf": "L∞"}
 def _headline(found: Findings) -> str:
     clean, attacked = (found.at(epsilon)["robust_accuracy"] for epsilon in (0, found.budget))
     gate = {None: "", True: "Passed. ", False: "Failed. "}[found.passed]
-    if not found.is_informative:
+    if not found.quality.is_informative:
         fault = "gives every row the same class" if found.quality.has_skill else "is no better than chance"
         return f"{gate}The model {fault}, so the figures below say nothing of its robustness."
     whose = "" if found.only_class is None else f" on the class “{found.only_class}”"
@@ -43,6 +43,19 @@ def _result(found: Findings) -> str:
             f"{classes[found.budget, weakest]:.1%} after."
         )
     return text
+
+
+def _proof(found: Findings) -> str:
+    if found.proofs.empty:
+        return ""
+    line = found.proofs.set_index("epsilon").loc[found.budget]
+    text = f"A solver proved {line['proved_safe']:,} of the rows safe within that budget"
+    if not line["undecided"]:
+        return f"{text} and left none undecided, so on these rows no attack can do more."
+    return (
+        f"{text} and left {line['undecided']:,} undecided, so on these rows no attack can take the accuracy below "
+        f"{line['proved_safe'] / line.sum():.1%}."
+    )
 
 
 def _meaning(found: Findings) -> str:
@@ -94,7 +107,7 @@ def _basis(found: Findings) -> str:
 
 def verdict(found: Findings) -> str:
     """A headline, and then a line for each paragraph."""
-    parts = (part(found) for part in (_headline, _result, _meaning, _gate, _basis))
+    parts = (part(found) for part in (_headline, _result, _proof, _meaning, _gate, _basis))
     return "\n".join(" ".join(part.split()) for part in parts if part)
 
 
@@ -106,6 +119,32 @@ def search(found: Findings) -> str:
         "The model gives no usable gradients, so the attack searched by its outputs alone, with a budget of "
         f"{found.queries:,} queries for each row at each ε. The parameter effort multiplies that."
     )
+
+
+def defences(found: Findings) -> str:
+    """What each defence did, beside the standard network."""
+    if found.defences.empty:
+        return "None were tried. Set defences to all, or to valid or unconstrained."
+    table = found.defences[found.defences["effort"] == found.defences["effort"].max()]
+    standard, *others = table.itertuples()
+    text = (
+        f"Each network was trained here, and attacked on {standard.victims:,} held-out rows at the verdict's budget. "
+        "The figures are in percent. The verdict and the gate do not depend on them."
+    )
+    for line in others:
+        effect = (
+            "raises"
+            if line.low > standard.high
+            else "lowers"
+            if line.high < standard.low
+            else "does not clearly change"
+        )
+        text += (
+            f" Training on {line.defence} {effect} robust accuracy ({standard.robust_accuracy:.1f} to "
+            f"{line.robust_accuracy:.1f}), and moves accuracy by {line.accuracy - standard.accuracy:+.1f} points"
+            f"{'' if line.informative else ', but the network guesses or gives one class, so that is no robustness'}."
+        )
+    return text
 
 
 def quality(found: Findings) -> pd.DataFrame:
@@ -180,5 +219,7 @@ def summary(found: Findings) -> dict[str, Any]:
         "quality": asdict(found.quality),
         "by_budget": found.robustness,
         "by_class": found.by_class,
+        "proofs": found.proofs,
+        "defences": found.defences,
         "notes": case.notes,
     }

@@ -21,6 +21,7 @@ from advbook.studies import (
     long_short,
     realistic_attackers,
     results,
+    tabular_defences,
     tabular_records,
     trading,
 )
@@ -88,6 +89,7 @@ CHAPTERS: dict[str, dict[str, Study]] = {
         "load_defences": lambda run: forecast_defences.full_study(
             forecast_cases.load_cases(run), run.size(quick=2, paper=56)
         ),
+        "url_defences": tabular_defences.on_addresses,
     },
 }
 RECORDS: dict[str, Study] = {name: study for studies in CHAPTERS.values() for name, study in studies.items()}

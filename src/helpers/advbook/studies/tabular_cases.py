@@ -61,14 +61,12 @@ class Case:
 
     def model(self, name: str, training: str = "standard") -> tabular.Classifier:
         """The network `name` of `MODELS`, trained once and then read from the cache."""
-        rows, labels = self.training
-        settings: dict[str, Any] = {
-            "network": MODELS[name],
-            "adversary": TRAININGS[training],
-            "steps": self.run.size(quick=300, paper=max(1500, len(rows) // 50)),
-            "seed": self.run.seed,
-            "device": self.run.device,
-        }
+        steps = self.run.size(quick=300, paper=max(1500, len(self._split[0]) // 50))
+        return self.fitted(network=MODELS[name], adversary=TRAININGS[training], steps=steps)
+
+    def fitted(self, **settings: Any) -> tabular.Classifier:
+        """`tabular.fit` with these settings on the training rows, through the cache."""
+        (rows, labels), settings = self.training, settings | self.run.options
         return cached_model(
             "tabular",
             (rows, labels, self.schema.to_dict(), settings),

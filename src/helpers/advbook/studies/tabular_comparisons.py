@@ -26,7 +26,8 @@ ABLATIONS = {
 KEYS = ["data", "model", "epsilon"]
 
 
-def _share(robust: pd.Series) -> dict[str, Any]:
+def share(robust: pd.Series) -> dict[str, Any]:
+    """How many rows there are, and the percentage that is True with its interval."""
     low, high = binomtest(int(robust.sum()), len(robust)).proportion_ci(method="wilson")
     return {
         "victims": len(robust),
@@ -36,7 +37,7 @@ def _share(robust: pd.Series) -> dict[str, Any]:
     }
 
 
-def _standing(result: tabular.AttackResult) -> pd.Series:
+def standing_rows(result: tabular.AttackResult) -> pd.Series:
     """By budget and valid victim: whether it is still classified correctly."""
     table = result.table[result.table["status"] != "invalid_input"]
     return table.set_index(["epsilon", "row"])["status"] == "not_broken"
@@ -69,11 +70,11 @@ def _outcomes(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) 
         "auto": "auto",
     }
     table = pd.DataFrame(
-        {key: _standing(case.attack(model, epsilons, method=m)) for key, m in methods.items()}
+        {key: standing_rows(case.attack(model, epsilons, method=m)) for key, m in methods.items()}
     )
     # A row's result does not depend on its neighbours, so CAA breaks just what its two parts break.
     table["CAA"] = table["CAPGD"] & table["MOEVA"]
-    return table.join(_standing(case.attack(model, 0))[0].rename("clean")).reset_index()
+    return table.join(standing_rows(case.attack(model, 0))[0].rename("clean")).reset_index()
 
 
 def outcomes(case: Case, epsilons: Sequence[float] = (BUDGET,)) -> pd.DataFrame:
@@ -86,7 +87,7 @@ def summary(outcomes: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(
         dict(zip(KEYS, key, strict=True))
         | {"attack": attack}
-        | _share(group[attack])
+        | share(group[attack])
         | {
             f"missed_by_{other.lower()}": (~group[attack] & group[other]).sum()
             for other in ("CAPGD", "CAA", "auto")
@@ -106,7 +107,7 @@ def overlap(outcomes: pd.DataFrame, attacks: Sequence[str]) -> pd.Series:
 
 def _ablation(case: Case, model: tabular.Classifier) -> pd.DataFrame:
     return pd.DataFrame(
-        {"variant": variant} | _share(_standing(case.attack(model, method=method)))
+        {"variant": variant} | share(standing_rows(case.attack(model, method=method)))
         for variant, method in ABLATIONS.items()
     )
 
@@ -118,9 +119,9 @@ def ablation(cases: Iterable[Case]) -> pd.DataFrame:
 
 def _curves(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"attack": attack, "epsilon": epsilon} | _share(standing)
+        {"attack": attack, "epsilon": epsilon} | share(standing)
         for attack, method in (("CAPGD", "capgd"), ("auto", "auto"))
-        for epsilon, standing in _standing(case.attack(model, epsilons, method=method)).groupby("epsilon")
+        for epsilon, standing in standing_rows(case.attack(model, epsilons, method=method)).groupby("epsilon")
     )
 
 
@@ -130,10 +131,8 @@ def curves(cases: Iterable[Case], models: Iterable[str], epsilons: Sequence[floa
 
 
 def _entry(case: Case, model: tabular.Classifier) -> pd.DataFrame:
-    standing = _standing(case.attack(model, [0, BUDGET]))
-    return pd.DataFrame(
-        [case.quality(model) | {"clean": 100 * standing[0].mean()} | _share(standing[BUDGET])]
-    )
+    standing = standing_rows(case.attack(model, [0, BUDGET]))
+    return pd.DataFrame([case.quality(model) | {"clean": 100 * standing[0].mean()} | share(standing[BUDGET])])
 
 
 def leaderboard(cases: Iterable[Case]) -> pd.DataFrame:

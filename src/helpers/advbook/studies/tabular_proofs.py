@@ -1,11 +1,13 @@
 """The exact answer under an L-infinity budget, as a yardstick for the attacks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
 
 from advbook import tabular
+from advbook.core.tasks import Task
+from advbook.studies.tabular_cases import Case
 
 ATTACKS = ("LowProFool", "CPGD", "CAPGD", "MOEVA", "auto")
 
@@ -52,3 +54,30 @@ def yardstick(
         for name, hit in hits.items()
     )
     return flags.groupby(["epsilon", "attack"], sort=False, as_index=False).sum()
+
+
+def on_victims(
+    case: Case, models: Mapping[str, tabular.Classifier], epsilons: Sequence[float]
+) -> pd.DataFrame:
+    """`yardstick` for each `model` on the first victims: 20 with 2 seconds each, or for `paper` 100 with 20."""
+    count, seconds = case.run.size(quick=(20, 2), paper=(100, 20))
+    problem = case.victims.head(count), case.data.labels, case.schema, epsilons, seconds
+    return case.run.table(
+        Task(_of_case, case, model, *problem).labelled(model=name) for name, model in models.items()
+    )
+
+
+def _of_case(case: Case, *problem: Any) -> pd.DataFrame:
+    return yardstick(*problem, **case.run.options)
+
+
+def readable(table: pd.DataFrame) -> pd.DataFrame:
+    """One line for each model and budget, with the rows that the solver and the default attack each break."""
+    lines = table[table["attack"] == "auto"]
+    names = {
+        "proved_safe": "proved safe",
+        "solvers": "by the solver",
+        "found_of_solvers": "of those, by auto",
+    }
+    columns = ["model", "epsilon", "proved_safe", "undecided", "broken", "solvers", "found_of_solvers"]
+    return lines[columns].rename(columns=names)

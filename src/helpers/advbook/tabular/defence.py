@@ -34,7 +34,7 @@ class AdversarialTraining:
     examples: Adversary
     only_class: Any = None
     share: float = 1.0
-    give_up: float = 0.12
+    give_up: float = 0.16
     schema: Schema | None = None
 
     def __post_init__(self) -> None:
@@ -50,9 +50,9 @@ class AdversarialTraining:
                 raise InputError(f"{name} must be a number from 0 to 1 other than {barred}, not {value!r}.")
 
     @property
-    def dtype(self) -> torch.dtype:
-        """What the rows must be kept as: float32 would break a valid row's equalities."""
-        return torch.float64 if isinstance(self.examples, ValidExamples) else torch.float32
+    def is_valid(self) -> bool:
+        """Whether the examples are valid rows."""
+        return isinstance(self.examples, ValidExamples)
 
     def check(self, schema: Schema, classes: list[Any]) -> None:
         """Refuse a training set that these settings do not fit."""

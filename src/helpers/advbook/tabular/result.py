@@ -80,8 +80,11 @@ class AttackResult:
                 )
         return attacked
 
+    @property
+    def counts(self) -> pd.DataFrame:
+        """By budget, how many rows have each status."""
+        counts = pd.crosstab(self.table["epsilon"], self.table["status"])
+        return counts.reindex(columns=[*FALLEN, *self._standing], fill_value=0).rename_axis(columns=None)
+
     def __repr__(self) -> str:
-        counts = pd.crosstab(self.table["epsilon"], self.table["status"]).reindex(
-            columns=[*FALLEN, *self._standing], fill_value=0
-        )
-        return counts.rename_axis(columns=None).join(self.robust_accuracy).to_string()
+        return self.counts.join(self.robust_accuracy).to_string()

@@ -19,6 +19,7 @@ from advbook.tabular.frames import aligned_labels, class_positions
 from advbook.tabular.schema import Schema
 from advbook.tabular.victims import evaluating
 
+STEPS, VALID_STEPS = 1500, 1000
 BATCH, CHECKS, MOST_VALIDATION_ROWS = 512, 30, 20_000
 
 
@@ -29,7 +30,7 @@ def fit(
     *,
     network: str = "mlp",
     adversary: AdversarialTraining | Adversary | None = None,
-    steps: int = 1500,
+    steps: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> Classifier:
@@ -45,17 +46,20 @@ def fit(
         network: `"mlp"`, `"tabtransformer"`, `"rln"`, `"vime"`, `"stg"` or `"tabnet"`.
         adversary: For adversarial training, such as `AdversarialTraining(ValidExamples(epsilon=0.5))`.
             One given bare, such as `PGD(epsilon=0.2)`, replaces half of each batch.
-        steps: How many batches of 512 rows to learn from.
+        steps: How many batches of 512 rows to learn from: 1,500, or 1,000 with `ValidExamples`, whose
+            batches cost far more.
         seed: Fixes the initial weights, the held-out rows and the batches.
         device: Where to train.
     """
-    steps, chosen = whole_number("steps", steps), resolve_device(device)
     x, y, classes = _examples(rows, labels, schema)
     if adversary is not None and not isinstance(adversary, AdversarialTraining):
         adversary = AdversarialTraining(adversary, share=0.5, give_up=0)
     if adversary:
         adversary.check(schema, classes)
-        x = schema.encode(rows, adversary.dtype)
+        if adversary.is_valid:
+            x = schema.encode(rows, torch.float64)  # float32 would break the equalities
+    usual = VALID_STEPS if adversary and adversary.is_valid else STEPS
+    steps, chosen = whole_number("steps", usual if steps is None else steps), resolve_device(device)
     with seeded(seed), torch.enable_grad():
         with torch.device("cpu"):
             model = Classifier(schema, network, classes).to(chosen)

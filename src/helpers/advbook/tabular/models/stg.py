@@ -20,7 +20,8 @@ class STG(Network):
         self.layers = perceptron([schema.width, 60, 20, classes], nn.Tanh)
 
     def forward(self, x: Tensor) -> Tensor:
-        gates = self.mu + SIGMA * torch.randn_like(self.mu) if self.training else self.mu
+        # Each row draws its own noise. With one draw for a whole batch, which gates stay open depends on the seed.
+        gates = self.mu + SIGMA * torch.randn_like(x) if self.training else self.mu
         return self.layers(x * gates.clamp(0, 1))
 
     def loss(self, x: Tensor, labels: Tensor, criterion: Criterion) -> Tensor:

@@ -39,7 +39,9 @@ class VIME(Network):
         return mask_loss + ALPHA * functional.mse_loss(values.sigmoid(), x)
 
     def pretrain(self, batches: Iterator[Tensor]) -> None:
-        optimiser = torch.optim.Adam([*self.encoder.parameters(), *self.estimators.parameters()], 3e-3)
+        optimiser = torch.optim.Adam(
+            [*self.encoder.parameters(), *self.estimators.parameters()], 3e-3, fused=True
+        )
         for x in batches:
             optimiser.zero_grad()
             self.pretext_loss(x).backward()
