@@ -16,6 +16,7 @@ parts:
       - file: book/manual/forecast
       - file: book/manual/forecast_defences
       - file: book/manual/tabular
+      - file: book/manual/tabular_defences
       - file: book/manual/audit_forecaster
       - file: book/manual/audit_classifier
       - file: book/manual/models
