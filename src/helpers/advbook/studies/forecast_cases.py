@@ -41,7 +41,7 @@ class Case:
 
     @property
     def schedule(self) -> forecast.Training:
-        """How such a model is trained from the start."""
+        """How an attacker trains a surrogate."""
         raise NotImplementedError
 
     def windows(self, count: int) -> tuple[pd.DataFrame, pd.MultiIndex]:
@@ -156,7 +156,7 @@ class Loads(Case):
 
     @property
     def schedule(self) -> forecast.Training:
-        return TRAINING[self.run.profile]
+        return TRAINING["quick"]
 
     def windows(self, count: int) -> tuple[pd.DataFrame, pd.MultiIndex]:
         (part,) = self.test.some(count, active=True).parts(count, count)
@@ -187,18 +187,16 @@ def price_cases(run: Run, years: int | None = None) -> list[Case]:
 
 
 def load_case(run: Run) -> Loads:
-    """Chapter 5's DeepAR on the run's own loads."""
+    """Chapter 5's DeepAR on the run's own loads, or the authors' far better one where `data_dir` has it."""
     test = Demand.load(run)
     if test.loads.shape[1] == 1:
         return Loads("Victoria", test, test.model(), 0.05, replace(Prices.hardening, batch=8))
-    return Loads("clients", test, test.model(), 0.1, replace(Prices.hardening, learning_rate=0.001))
+    theirs = run.folder and (run.folder / authors.DEEPAR_FILE).is_file()
+    name, model = ("authors' DeepAR", authors.deepar(run.folder)) if theirs else ("clients", test.model())
+    return Loads(name, test, model, 0.1, replace(Prices.hardening, learning_rate=0.001))
 
 
 def load_cases(run: Run) -> list[Case]:
-    """Victoria's demand, the clients' where the run has them, and the authors' DeepAR where it has that."""
-    cases = [load_case(replace(run, profile="quick", data_dir=None))]
-    if run.profile == "paper" or run.folder:
-        cases.append(load_case(run))
-    if run.folder and (run.folder / authors.DEEPAR_FILE).is_file():
-        cases.append(replace(cases[-1], name="clients, the authors' model", model=authors.deepar(run.folder)))
-    return [*cases]
+    """Victoria's demand, and the Portuguese clients' where the run has them."""
+    victoria = load_case(replace(run, profile="quick", data_dir=None))
+    return [victoria, load_case(run)] if run.profile == "paper" or run.folder else [victoria]

@@ -73,5 +73,5 @@ def from_surrogates(cases: Sequence[Case], count: int) -> pd.DataFrame:
 
 def full_study(run: Run) -> Tables:
     """Both experiments, on the first test year's prices and on every load model."""
-    cases, count = [*price_cases(run, years=1), *load_cases(run)], run.size(quick=2, paper=128)
+    cases, count = [*price_cases(run, years=1), *load_cases(run)], run.size(quick=2, paper=32)
     return {"limits": under_limits(cases, count), "transfer": from_surrogates(cases, count)}

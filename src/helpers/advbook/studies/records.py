@@ -87,7 +87,7 @@ CHAPTERS: dict[str, dict[str, Study]] = {
             forecast_cases.price_cases(run), run.size(quick=4, paper=32)
         ),
         "load_defences": lambda run: forecast_defences.full_study(
-            forecast_cases.load_cases(run), run.size(quick=2, paper=56)
+            forecast_cases.load_cases(run), run.size(quick=2, paper=16)
         ),
         "url_defences": tabular_defences.on_addresses,
     },
