@@ -81,7 +81,7 @@ def split(table: pd.DataFrame) -> Figure:
 
 def found(table: pd.DataFrame) -> Figure:
     """For each `model` and `epsilon`, a bar for each `attack`: how many of the `broken` rows it `found`."""
-    figure, parts = _panels(table[table["broken"] > 0], "model")
+    figure, parts = _panels(table[table["broken"] > 0] if table["broken"].any() else table, "model")
     width = 0.84 / table["attack"].nunique()
     for axis, part in parts:
         for position, (attack, lines) in enumerate(part.groupby("attack", sort=False)):
@@ -95,7 +95,7 @@ def found(table: pd.DataFrame) -> Figure:
                 edgecolor="white",
                 label=attack,
             )
-        ticks = [f"{line.epsilon:g}\n({line.broken} rows)" for line in lines.itertuples()]
+        ticks = [f"{line.epsilon:g}\n(n = {line.broken})" for line in lines.itertuples()]
         axis.set_xticks(range(len(ticks)), ticks)
         axis.set(xlabel="budget ε (L∞, in scales)", ylim=(0, 102))
         axis.grid(visible=False, axis="x")
