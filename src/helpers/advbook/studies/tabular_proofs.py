@@ -59,14 +59,14 @@ def yardstick(
 def on_victims(
     case: Case, models: Mapping[str, tabular.Classifier], epsilons: Sequence[float]
 ) -> pd.DataFrame:
-    """`yardstick` for each `model` on the first victims: 20 with 2 seconds each, or for `paper` 100 with 20."""
+    """`yardstick` for each `model` on the first victims: 20 with 1 second each, or for `paper` 100 with 20."""
     return case.run.table(
         Task(_of_case, case, model, epsilons).labelled(model=name) for name, model in models.items()
     )
 
 
 def _of_case(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) -> pd.DataFrame:
-    count, seconds = case.run.size(quick=(20, 2), paper=(100, 20))
+    count, seconds = case.run.size(quick=(20, 1), paper=(100, 20))
     rows = case.victims.head(count)
     return yardstick(model, rows, case.data.labels, case.schema, epsilons, seconds, **case.run.options)
 
