@@ -7,7 +7,7 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
-from advbook.core.budgets import BALLS, Ball, checked_budgets
+from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.descent import Schedule, descend
 from advbook.core.errors import choose, whole_number
 from advbook.tabular.methods.lattice import Lattice
@@ -51,14 +51,14 @@ class ValidExamples:
 
         wish = _leap(lattice, _descent(lattice, margin, labels, self.steps), margin, labels)
         with torch.enable_grad():  # mending takes Newton steps
-            points = lattice.points(_mender(schema, ball, radius, clean.device).settle(lattice, wish)[0])
+            points = lattice.points(_mender(schema, self.norm, radius, clean.device).settle(lattice, wish)[0])
         return points.where(admissible(schema, ball, radius, points, clean)[:, None], clean)
 
 
 @lru_cache(maxsize=1)
-def _mender(schema: Schema, ball: Ball, radius: float, device: torch.device) -> Mender:
+def _mender(schema: Schema, norm: str, radius: float, device: torch.device) -> Mender:
     """It does not depend on the rows, so one serves every batch of a training."""
-    return Mender(Lattice(schema, ball, radius, schema.layout(device).low[None]))
+    return Mender(Lattice(schema, BALLS[norm], radius, schema.layout(device).low[None]))
 
 
 def _descent(lattice: Lattice, margin: Margin, labels: Tensor, steps: int) -> Tensor:
