@@ -49,7 +49,7 @@ def recent(problem: Problem) -> Problem:
         return problem
     if problem.limits.mask is not None:  # it may leave the attacker the old values alone
         return problem
-    if 2 * (length := memory_length(model, problem.question.horizon)) > model.context:
+    if (length := memory_length(model, problem.question.horizon)) > 0.75 * model.context:
         return problem
     with torch.no_grad():
         memory = model.encode(batch.values[:, :-length], batch).memory
