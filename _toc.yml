@@ -10,6 +10,7 @@ parts:
       - file: notebooks/04_trading_attacks
       - file: notebooks/05_electricity
       - file: notebooks/06_constrained_tabular
+      - file: notebooks/07_defences
   - caption: Manual
     chapters:
       - file: book/manual/commands

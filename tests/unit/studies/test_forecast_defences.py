@@ -28,4 +28,4 @@ def test_a_defence_is_judged_by_the_stronger_attack_and_by_every_target():
 
 def test_a_larger_loss_is_not_a_gain_that_was_kept():
     table = verdicts(compared(none=(8, 8, 30, -1), worse=(1, 1, 30, -3)))
-    assert table["gain kept (%)"].tolist() == ["none to keep"] * 2
+    assert table["gain kept (%)"].tolist() == ["none to keep"] * 2 and table["misses"][1] == "cannot say"

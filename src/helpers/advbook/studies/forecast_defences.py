@@ -118,7 +118,9 @@ def verdicts(compared: pd.DataFrame) -> pd.DataFrame:
             )
             missed["gain"] = own["share"]["gain"] < LEAST_GAIN
         misses = ", ".join(name for name, miss in missed.items() if miss) or "nothing"
-        rows.append(row | {"misses": None if point.defence == "none" else misses})
+        if "gain" in own.index and "gain" not in missed and misses == "nothing":
+            misses = "cannot say"
+        rows.append(row | {"misses": np.nan if point.defence == "none" else misses})
     return pd.DataFrame(rows)
 
 
