@@ -179,7 +179,7 @@ def _train(
     if regime is None and isinstance(model.preprocessing, Scaled):
         _start_near(model, train, generator.integers(len(train), size=256))
     regime = regime or Regime()
-    optimizer = torch.optim.Adam(model.parameters(), training.learning_rate, foreach=True)
+    optimizer = torch.optim.Adam(model.parameters(), training.learning_rate, fused=True)
     average, log = copy.deepcopy(model).requires_grad_(False), []
     best, best_round, best_score = average, 0, (math.inf, math.inf)
     with progress(training.rounds, "Training", "round") as bar:
