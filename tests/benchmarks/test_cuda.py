@@ -12,7 +12,7 @@ from advbook import forecast, tabular
 from advbook.studies import demand, periods, trading
 from advbook.studies.run import Run
 from forecast_baselines import GAIN
-from measuring import seconds
+from measuring import seconds, threads
 from reference_classifiers import phishing
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
@@ -20,10 +20,8 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 
 @pytest.fixture(autouse=True)
 def two_threads():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(2)
-    yield
-    torch.set_num_threads(threads)
+    with threads(2):
+        yield
 
 
 def test_kernel(data_dir, report):

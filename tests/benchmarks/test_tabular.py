@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 from advbook import tabular
 from advbook.studies import results, tabular_records
@@ -19,7 +18,7 @@ from advbook.studies.run import Run
 from advbook.studies.tabular_cases import POSTER_MODELS, cases
 from advbook.studies.tabular_published import published
 from advbook.tabular.methods import METHODS
-from measuring import in_new_process, seconds
+from measuring import in_new_process, seconds, threads
 from reference_classifiers import phishing, seconds_per_row
 from tabular_checks import false_successes, faults
 
@@ -29,10 +28,8 @@ TARGETS = {"standard": 5.0, "hardened": 82.3}
 
 @pytest.fixture(autouse=True)
 def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+    with threads(1):
+        yield
 
 
 def predictor(model):

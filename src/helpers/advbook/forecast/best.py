@@ -44,10 +44,12 @@ class Best:
     def offer(self, rungs: np.ndarray | int, rows: np.ndarray, delta: Tensor, gain: np.ndarray) -> None:
         """Keep those candidates for open places, each with its `gain`, that are better."""
         rungs, past = np.broadcast_to(rungs, rows.shape), gain >= self.problem.wanted[rows]
+        order, leading = np.argsort(-gain, kind="stable"), np.zeros_like(past)  # among those for one place
+        leading[order[np.unique((rungs * len(self._met) + rows)[order], return_index=True)[1]]] = True
         np.minimum.at(self._met, rows[past], rungs[past])
-        if (first := past & (rungs == self._met[rows])).any():
+        if (first := leading & past & (rungs == self._met[rows])).any():
             self._far[rows[first]], self._far_gain[rows[first]] = delta[first], gain[first]
-        better = ~past & (gain > self.gain(rungs, rows))
+        better = leading & ~past & (gain > self.gain(rungs, rows))
         self._delta[rungs[better], rows[better]], self._gain[rungs[better], rows[better]] = (
             delta[better],
             gain[better],

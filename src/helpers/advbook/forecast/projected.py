@@ -124,9 +124,11 @@ class _Climb:
         self.bent[rung, rows], before = bent, best.gain(rung, rows)
         walker.offer(rung, rows[~bent], point[~bent])
         walker.walk(rung, rows[curved], point[curved], "nudge", Schedule(steps // 8, 0.4, 0.1, 0.3))
-        # Long steps leave a local optimum that suited the smaller budget. Short ones then polish
-        # whichever point is best, which may still be the old one.
-        walker.walk(rung, rows[bent], start[bent], "leap", Schedule(-(-steps // 3), 1.5, 0.02, 0.5))
+        # Long steps leave a local optimum that suited the smaller budget, and shorter ones from zero owe it
+        # nothing. Small ones then polish whichever point is best, which may still be the old one.
+        starts, pace = torch.cat([start[bent], 0 * start[bent]]), np.repeat([1, 1 / 3], bent.sum())
+        leap = Schedule(-(-steps // 3), 1.5, 0.02, 0.5)
+        walker.walk(rung, np.tile(rows[bent], 2), starts, "leap", leap, pace=pace)
         walker.polish(rung, rows[bent], "polish", steps // 4)
         self.stalled[rung, rows] = bent & (best.gain(rung, rows) < (1 + 0.03 * (growth - 1)) * before)
 
@@ -151,7 +153,7 @@ class _Climb:
         bent = self.bent[above, rows]
         rungs, rows = rungs[bent], rows[bent]
         walker.offer(rungs, rows, self._inside(rungs, rows, high[bent]))
-        walker.polish(rungs, rows, "fill", self.steps // 4)
+        walker.polish(rungs, rows, "fill", self.steps // 6 + 3)
 
     def finish(self, restart_top: bool) -> None:
         """Search the whole history where the ladder stalled, or where the old values matter."""
@@ -162,7 +164,7 @@ class _Climb:
         again[-1] |= self.bent[-1] & restart_top
         rungs, rows = np.nonzero(again & best.open)
         crawl = (
-            Schedule(2 * self.steps, 0.15, 0.03, 0.8)
+            Schedule(3 * self.steps // 2, 0.2, 0.03, 0.8)
             if not restart_top
             else Schedule(self.steps, 0.3, 0.03, 0.9)
         )

@@ -11,7 +11,7 @@ from advbook.forecast.model import Forecaster
 from advbook.forecast.preprocessing import Returns
 from advbook.forecast.problem import Problem
 
-_KEPT = 0.995  # of the squared gradient
+_KEPT = 0.99  # of the squared gradient
 _PROBES = 32
 
 

@@ -68,8 +68,9 @@ class Walker:
         stage: str,
         schedule: Schedule,
         damping: float | None = None,
+        pace: np.ndarray | float = 1.0,
     ) -> None:
-        """Descend from `start`, in steps that are shares of the radius, and offer the end.
+        """Descend from `start`, in steps that are shares of `pace` times the radius, and offer the end.
 
         With `damping` the steps are shorter, and each value's gradient is divided by its running size, as in
         RMSprop, plus that share of the mean size. Values with faint gradients then move too.
@@ -78,7 +79,8 @@ class Walker:
             return
         problem, squares = self.problem, torch.zeros_like(start)
         radius = self.radius(rungs, rows)
-        reach = radius.clone() if damping is None else self._reach(rungs, rows, radius)
+        reach = radius if damping is None else self._reach(rungs, rows, radius)
+        reach = reach * reach.new_tensor(pace).reshape(-1, 1)
         # Only with the control variate do a step's few samples tell that the target has been passed.
         sure = problem.question.steadied and isinstance(self.estimator, Pathwise)
         goal, moving = _PAST * problem.wanted[rows], np.arange(len(rows))
