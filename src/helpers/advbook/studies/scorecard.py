@@ -339,12 +339,12 @@ def _measured(table: str, what: str) -> float:
 
 
 def _costs() -> list[Claim]:
-    year = _measured("bench_prices", "^the same, in seconds") * read("buy_sell_year")["windows"].max() / 256
+    year = 60 * _measured("bench_year", "minutes$")
     loads = _measured("bench_electricity", "^the same, in seconds")
     training = _measured("bench_stock_study", "^training one period")
     reason = "Ours is one timing on two CPU cores, from the benchmarks. Theirs is on an RTX 2080 Ti."
     times = [
-        ("Minutes to attack one model's test year; ours scaled from 256 windows", year, 24 * 60),
+        ("Minutes to attack one model's test year", year, 24 * 60),
         ("Minutes to attack 256 electricity windows", loads, 3 * 60),
         ("Minutes to train a price model, at most", training, 60),
     ]
