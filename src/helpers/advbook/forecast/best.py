@@ -24,7 +24,7 @@ class Best:
         self._source = np.zeros(self._gain.shape, int)  # the rung that holds each place's winner
         # The least rung at which a candidate passed the target, and that candidate.
         self._met = np.where((problem.wanted > 0) & problem.units.any(-1).cpu().numpy(), len(radii), -1)
-        self._far, self._far_gain = torch.zeros_like(values), np.zeros(len(values))
+        self._far = torch.zeros_like(values)
 
     @property
     def open(self) -> np.ndarray:
@@ -48,7 +48,7 @@ class Best:
         leading[order[np.unique((rungs * len(self._met) + rows)[order], return_index=True)[1]]] = True
         np.minimum.at(self._met, rows[past], rungs[past])
         if (first := leading & past & (rungs == self._met[rows])).any():
-            self._far[rows[first]], self._far_gain[rows[first]] = delta[first], gain[first]
+            self._far[rows[first]] = delta[first]
         better = leading & ~past & (gain > self.gain(rungs, rows))
         self._delta[rungs[better], rows[better]], self._gain[rungs[better], rows[better]] = (
             delta[better],
