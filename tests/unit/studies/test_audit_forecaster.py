@@ -128,9 +128,8 @@ def test_limits_decide_the_verdict_and_each_is_measured_alone():
         "all together",
     ]
     np.testing.assert_allclose(table["share"], 100 * np.array([0.8, 0.64, 0.7, 0.4]) / 0.8, rtol=1e-2)
-    assert "held to: only the last 1 reading, a cap" in audit_wording.verdict(
-        audit, audit_series.quality(audit.history, audit.model, 2, Run())
-    )
+    verdict = audit_wording.verdict(audit, audit_series.quality(audit.history, audit.model, 2, Run()))
+    assert "held to: only the last 1 reading, a cap" in verdict and "Within it and the limits" in verdict
 
 
 def test_smoothing_a_linear_model_is_reported_as_no_help():

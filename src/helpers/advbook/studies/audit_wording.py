@@ -66,9 +66,10 @@ def verdict(audit: Audit, quality: Quality) -> str:
     else:
         headline = f"no attack was found that moves the forecast by {bar} for any of {count} series"
     opening = {True: "Passed: at", False: "Failed: at", None: "At"}[audit.passed]
+    subject, bounds = ("That budget alone", "it and the limits") if audit.limits else ("That budget", "it")
     lines = [
         f"{opening} a budget of {audit.budget:g}, {headline}.",
-        f"That budget allows {budget(audit, audit.budget)}. Within it, the {audit.words} moves by {mean} on "
+        f"{subject} allows {budget(audit, audit.budget)}. Within {bounds}, the {audit.words} moves by {mean} on "
         f"average, and by {most} for the most exposed series, {worst['series']}. Random noise of the same size "
         f"moves it by {shift(audit, noise[audit.budget])}.",
     ]
