@@ -8,8 +8,8 @@ from scipy import stats
 
 from advbook import forecast
 from advbook.core.budgets import BALLS
-from advbook.core.files import cached_model
 from advbook.core.seeds import row_keys, stream, uniform
+from advbook.core.weights import cached_model
 from toy_models import prices, untrained
 
 VECTORS = st.lists(st.floats(-100, 100), min_size=3, max_size=3).map(

@@ -17,6 +17,7 @@ from advbook.studies import trading
 from advbook.studies.attackers import DEFAULT
 from advbook.studies.periods import periods, with_models
 from advbook.studies.run import Run
+from measuring import threads
 
 YEARS = [1995, 1996, 1997]
 
@@ -53,10 +54,8 @@ def cluster(tmp_path_factory):
 
 @pytest.fixture
 def one_thread():
-    threads = torch.get_num_threads()
-    torch.set_num_threads(1)
-    yield
-    torch.set_num_threads(threads)
+    with threads(1):
+        yield
 
 
 def test_a_cluster_that_loses_a_worker_gives_the_tables_of_one_machine(

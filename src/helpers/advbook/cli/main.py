@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from advbook.cli.output import hand_over, publishing
+from advbook.cli.output import hand_over, make_folder, publishing
 from advbook.core.errors import InputError, NotebookError
 from advbook.core.files import book_root
 
@@ -129,9 +129,8 @@ def record(
     studies, run = records.named(names), Run(profile, data_dir, seed, device, scheduler)
     if out is None and profile != "paper":
         raise InputError(f"The book's own tables are full-scale ones. Give --out for the {profile} profile.")
-    if out and out.exists() and not out.is_dir():
-        raise InputError(f"--out is {out}, which is not a folder.")
-    (out := out or results.folder()).mkdir(parents=True, exist_ok=True)
+    out = out or results.folder()
+    make_folder(out)
     for study in studies:
         for path in records.record(study, run, out):
             print(f"Wrote {path}", flush=True)

@@ -27,6 +27,13 @@ def _refuse_to_overwrite(out: Path, names: Iterable[str]) -> None:
             )
 
 
+def make_folder(out: Path) -> None:
+    """Create the folder that `--out` names, unless it is there."""
+    if out.exists() and not out.is_dir():
+        raise InputError(f"--out is {out}, which is not a folder.")
+    out.mkdir(parents=True, exist_ok=True)
+
+
 def hand_over(path: Path, text: str) -> Path:
     """Save a file that is the user's from now on. Where `path` holds something else, a number is added."""
     content = text.encode()
@@ -46,9 +53,7 @@ def publishing(out: Path, names: Iterable[str]) -> Iterator[tuple[Path, Path]]:
     If the block ends well, the new contents take the place of those of the last run. Nothing else in
     `out` is touched.
     """
-    if out.exists() and not out.is_dir():
-        raise InputError(f"--out is {out}, which is not a folder.")
-    out.mkdir(parents=True, exist_ok=True)
+    make_folder(out)
     _refuse_to_overwrite(out, names)
     with tempfile.TemporaryDirectory(dir=out.resolve(), prefix=".partial-") as scratch:
         new, work, old = (Path(scratch) / name for name in ("new", "work", "old"))

@@ -3,19 +3,13 @@
 import hashlib
 import os
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
 
-import pandas as pd
 import platformdirs
-from filelock import FileLock
 
-from advbook.core.errors import InputError
-
-T = TypeVar("T")
 PACKAGE = Path(__file__).resolve().parents[1]
 
 
@@ -57,32 +51,3 @@ def files_digest(*places: Path) -> str:
 def source_digest(*parts: str) -> str:
     """A digest of some of the package's folders or files, as this process first found them."""
     return files_digest(*(PACKAGE / part for part in parts))
-
-
-def cached_model(
-    subpackage: str,
-    inputs: tuple[object, ...],
-    train: Callable[[], T],
-    save: Callable[[T, Path], None],
-    load: Callable[[Path], T],
-) -> T:
-    """Train a model once for each combination of `inputs` and the source of `subpackage`.
-
-    `inputs` holds DataFrames, Series and settings whose `repr` tells them apart. A cached file that
-    `load` refuses is trained again.
-    """
-    digest = hashlib.sha256(source_digest("core", subpackage).encode())
-    for item in inputs:
-        if isinstance(item, pd.DataFrame | pd.Series):
-            digest.update(pd.util.hash_pandas_object(item).to_numpy().tobytes())
-            item = list(pd.DataFrame(item).columns)
-        digest.update(repr(item).encode())
-    path = cache_folder("models") / f"{digest.hexdigest()[:32]}.safetensors"
-    with FileLock(path.with_suffix(".lock")):
-        try:
-            return load(path)
-        except InputError:
-            model = train()
-        with replacing(path) as draft:
-            save(model, draft)
-        return load(path)

@@ -1,4 +1,4 @@
-"""Model files: safetensors, with the settings, a format version and a checksum in the metadata."""
+"""Model files: safetensors, with the settings, a format version and a checksum in the metadata, and their cache."""
 
 import hashlib
 import json
@@ -8,20 +8,23 @@ from typing import Any, TypeVar
 
 import safetensors.torch
 import torch
+from filelock import FileLock
 from torch import Tensor, nn
 
+from advbook.core.digests import digest
 from advbook.core.errors import InputError
-from advbook.core.files import replacing
+from advbook.core.files import cache_folder, replacing, source_digest
 
+T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
 FORMAT_VERSION = 1
 
 
 def _checksum(tensors: Mapping[str, Tensor], settings: str) -> str:
-    digest = hashlib.sha256(settings.encode())
+    total = hashlib.sha256(settings.encode())
     for name in sorted(tensors):
-        digest.update(tensors[name].reshape(-1).view(torch.uint8).numpy().tobytes())
-    return digest.hexdigest()
+        total.update(tensors[name].reshape(-1).view(torch.uint8).numpy().tobytes())
+    return total.hexdigest()
 
 
 def save_model(model: nn.Module, path: str | Path, kind: str, settings: Mapping[str, Any]) -> None:
@@ -58,3 +61,25 @@ def load_model(path: str | Path, kind: str, build: Callable[[Any], M]) -> M:
     except ValueError as error:
         raise InputError(f"Cannot load the model file {path}: {error}.") from error
     return model.eval()
+
+
+def cached_model(
+    subpackage: str,
+    inputs: tuple[object, ...],
+    train: Callable[[], T],
+    save: Callable[[T, Path], None],
+    load: Callable[[Path], T],
+) -> T:
+    """Train a model once for each combination of `inputs` and the source of `subpackage`.
+
+    A cached file that `load` refuses is trained again.
+    """
+    path = cache_folder("models") / f"{digest(source_digest('core', subpackage), inputs)}.safetensors"
+    with FileLock(path.with_suffix(".lock")):
+        try:
+            return load(path)
+        except InputError:
+            model = train()
+        with replacing(path) as draft:
+            save(model, draft)
+        return load(path)

@@ -62,7 +62,7 @@ class Problem:
         """The nearest perturbation that keeps each value above its floor, and within any cap."""
         return self.region[rows].clamp(delta) if self.region else torch.maximum(delta, self.floor[rows])
 
-    def project(self, rows: np.ndarray, delta: Tensor, radius: float) -> Tensor:
+    def project(self, rows: np.ndarray, delta: Tensor, radius: Tensor | float) -> Tensor:
         """The nearest perturbation within `radius` and the limits, but for its rounding to ticks."""
         if self.region:
             return self.region[rows].project(delta, radius)

@@ -99,8 +99,7 @@ class _Climb:
         self.bent, self.stalled = np.zeros((2, *best.open.shape), bool)
 
     def _inside(self, rungs: np.ndarray | int, rows: np.ndarray, delta: Tensor) -> Tensor:
-        problem = self.quick.problem
-        return problem.constrain(rows, problem.ball.project(delta, self.quick.radius(rungs, rows)))
+        return self.quick.problem.project(rows, delta, self.quick.radius(rungs, rows))
 
     def _aim(self, rows: np.ndarray, start: Tensor, radius: Tensor | float) -> tuple[Tensor, np.ndarray]:
         """The point of the ball that the gradient at `start` aims at, and that gradient's cosine with the clean one."""

@@ -12,8 +12,8 @@ import torch
 from advbook import forecast
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError, whole_number
-from advbook.core.files import cached_model
 from advbook.core.tasks import Task
+from advbook.core.weights import cached_model
 from advbook.data.prices import load_prices
 from advbook.forecast.statistics import Statistic
 from advbook.studies.run import Run

@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
 from advbook import tabular
-from advbook.core.files import cached_model
+from advbook.core.weights import cached_model
 from advbook.data.labelled import Labelled
 from advbook.data.loans import load_embedded_loans, load_lcld
 from advbook.data.phishing import load_phishing

@@ -1,17 +1,15 @@
 """The exact answer under an L-infinity budget: each row is broken, proved safe, or undecided."""
 
-import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Real
 from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
 
-from advbook.core.errors import InputError
+from advbook.core.errors import positive_number
 from advbook.tabular.attacks import attack, method_of
 from advbook.tabular.exact.method import Exact
 from advbook.tabular.result import AttackResult
@@ -63,9 +61,7 @@ def prove(
         seed: For that attack.
         device: Where the classifier runs. The solver works on the CPU.
     """
-    if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) < math.inf:
-        raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
-    method = Exact(float(seconds), None if first is None else method_of(first))
+    method = Exact(positive_number("seconds", seconds), None if first is None else method_of(first))
     found = attack(
         classifier, rows, labels, schema, epsilons, method=method, norm="linf", seed=seed, device=device
     )
