@@ -1,8 +1,9 @@
 """The default attack: which rows get how many rounds of the searches in `hunt`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
+import pandas as pd
 from torch import Tensor
 
 from advbook.core.errors import whole_number
@@ -34,10 +35,12 @@ class Auto:
 
     Args:
         effort: Multiplies the length of the search.
+        donors: Rows to borrow values from, such as the whole table. Those that are not valid are skipped.
     """
 
     needs_gradients: ClassVar[bool] = False
     effort: int = 1
+    donors: pd.DataFrame | None = field(default=None, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         whole_number("effort", self.effort)
