@@ -48,16 +48,9 @@ def scores_of(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> np.
 def quality_of(victim: Victim, case: Subject, index: pd.Index) -> Quality:
     """Examine the model on the rows `index`, and score it."""
     rows = case.rows.loc[index]
-    try:
-        victim.examine(case.schema.encode(rows[:EXAMINED_ROWS], torch.float64).to(victim.device))
-        scores = scores_of(victim, case.schema, rows)
-    except InputError:
-        raise
-    except Exception as error:
-        raise InputError(
-            f"The model failed on rows of {', '.join(list(case.schema.features)[:30])} "
-            f"({case.schema.width} columns as a tensor) with {type(error).__name__}: {error}"
-        ) from error
+    encoded = case.schema.encode(rows, torch.float64)
+    victim.examine(encoded[:EXAMINED_ROWS].to(victim.device))
+    scores = _scored(victim, case.schema, encoded).numpy()
     undefined = (np.isnan(scores) | np.isposinf(scores)).any(1)
     if undefined.any():
         raise InputError(f"The model's output for row {index[undefined][0]} is not finite.")

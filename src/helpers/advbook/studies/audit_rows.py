@@ -15,6 +15,7 @@ from advbook.data.cells import find_column, find_columns, plain
 from advbook.data.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
 from advbook.tabular import drafting
+from advbook.tabular.victims import takes_frames
 
 MAX_CLASSES, MAX_ENCODED_VALUES = 50, 50_000_000
 MANY_DISTINCT_ROWS = 200
@@ -88,7 +89,7 @@ def _labels(column: pd.Series) -> pd.Series:
 def _columns_read(model: Any, schema: tabular.Schema | None) -> list[str]:
     """The columns that the model says it reads. One that knows them only by position needs a schema."""
     names = [str(name) for name in getattr(model, "feature_names_in_", ())]
-    by_position = not hasattr(model, "predict_proba") or hasattr(model, "n_features_in_")
+    by_position = not takes_frames(model) or hasattr(model, "n_features_in_")
     if model is not None and by_position and not names and schema is None:
         raise InputError(
             "The model takes its columns by position, and nothing says in which order. Set schema to a file "
@@ -153,7 +154,7 @@ def subject(
         rows = rows.assign(
             **{name: spelt_as(rows[name], f.values) for name, f in features.items() if f.values}
         )
-        if reads and not hasattr(model, "predict_proba"):
+        if reads and not takes_frames(model):
             schema = _in_order(schema, reads)
     else:
         rows = (

@@ -17,8 +17,8 @@ from advbook.tabular.frames import aligned_labels, class_positions, decoded_like
 from advbook.tabular.methods import METHODS
 from advbook.tabular.result import AttackResult, Findings
 from advbook.tabular.schema import Schema, checked_schema
-from advbook.tabular.search import Method, Search, admissible, batch_size, distance, fooled, useful_radius
-from advbook.tabular.victims import refused_gaps, victim_of
+from advbook.tabular.search import Method, Search, admissible, batch_size, distance, useful_radius
+from advbook.tabular.victims import Victim, refused_gaps, victim_of
 
 EXAMINED_ROWS = 256
 
@@ -32,14 +32,15 @@ def attack(
     *,
     method: str | Method = "auto",
     norm: str = "l2",
+    cutoff: float | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> AttackResult:
     """Look for a valid row near each of `rows` that `classifier` gets wrong.
 
     Args:
-        classifier: An object with `predict_proba(DataFrame)`, or a torch module or function from
-            `schema.encode(rows)` to logits.
+        classifier: An object with `predict_proba(DataFrame)` or `decision_function`, which is judged by its
+            `predict` if it has one. Or a torch module or function from `schema.encode(rows)` to logits.
         rows: One column for each feature of the schema, in its own units. Others are left alone.
         labels: Each row's true class: one of `classifier.classes_`, or else a position among the logits.
         schema: Types, bounds, immutable features and rules.
@@ -47,6 +48,8 @@ def attack(
         method: `"auto"`, `"lowprofool"`, `"cpgd"`, `"capgd"`, `"moeva"` or `"caa"`, or a method
             with settings of its own, such as `CAPGD(steps=100)`.
         norm: `"l2"` or `"linf"`.
+        cutoff: For two classes and a classifier with no threshold of its own: the second class is decided
+            where its probability is at least this.
         seed: With a row's own values, it fixes that row's random numbers.
         device: Where the search runs. `"auto"` is CUDA for a torch module when present, else the CPU.
 
@@ -61,7 +64,11 @@ def attack(
         raise InputError("There are no rows to attack.")
     labels = aligned_labels(labels, rows)
 
-    with torch.inference_mode(False), seeded(seed), victim_of(classifier, schema, rows, device) as victim:
+    with (
+        torch.inference_mode(False),
+        seeded(seed),
+        victim_of(classifier, schema, rows, device, cutoff) as victim,
+    ):
         violations, findings = schema.violations(rows), Findings(schema.encode(rows, torch.float64))
         result = AttackResult(schema, rows.copy(), budgets, violations, findings)
         valid = np.flatnonzero(~violations.to_numpy(bool).any(1))
@@ -82,7 +89,7 @@ def attack(
         with progress(len(valid) * len(budgets), "Attacking", "row") as bar:
             for chunk in np.split(valid, range(size, len(valid), size)):
                 clean, truth = findings.points[chunk].to(victim.device), classes[chunk].to(victim.device)
-                findings.correct[chunk] = _correct(victim(clean), truth, rows.index[chunk])
+                findings.correct[chunk] = _correct(victim, clean, truth, rows.index[chunk])
                 keys = row_keys(pd.DataFrame(clean.cpu().numpy()))
                 everyone = Search(victim, schema, ball, 0, clean, truth, keys, seed, lambda: bar.update(0))
                 for epsilon in budgets:
@@ -123,12 +130,13 @@ def _attack_chunk(
     findings.proved[chunk[left]] = epsilon
 
 
-def _correct(scores: Tensor, labels: Tensor, index: pd.Index) -> np.ndarray:
+def _correct(victim: Victim, clean: Tensor, labels: Tensor, index: pd.Index) -> np.ndarray:
+    scores = victim(clean)
     undefined = (scores.isnan() | scores.isposinf()).any(1).cpu().numpy()
     if undefined.any():
         row = index[undefined].tolist()[0]
         raise InputError(f"The classifier's output for the valid row {row!r} is not finite.")
-    return (~fooled(scores, labels)).cpu().numpy()
+    return (victim.predict(clean) == labels).cpu().numpy()
 
 
 def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, np.ndarray]:
@@ -140,6 +148,7 @@ def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, n
     )
     stands = admissible(schema, search.ball, search.radius, points, clean)
     if stands.any():
-        stands[stands.clone()] = fooled(search.victim(points[stands]), search.labels[claimed[stands]])
+        decided = search.victim.predict(points[stands])
+        stands[stands.clone()] = (decided >= 0) & (decided != search.labels[claimed[stands]])
     sizes = distance(schema, search.ball, points, clean).clamp_max(search.radius)
     return claimed[stands].cpu().numpy(), points[stands].cpu(), sizes[stands].cpu().numpy()

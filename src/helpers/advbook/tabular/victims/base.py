@@ -1,0 +1,185 @@
+"""What an attack may ask of any classifier, with the checks that keep a verdict honest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advbook.core.errors import InputError, fraction
+from advbook.tabular.schema import Schema
+
+TIE = 1e-4  # scores this close may differ by rounding alone, so the owner's call decides between them
+
+
+def log(probabilities: Tensor) -> Tensor:
+    # Adding, unlike clamping, keeps the gradient of a probability that has all but vanished.
+    return (probabilities + torch.finfo(probabilities.dtype).tiny).log()
+
+
+def log_odds(probability: float) -> float:
+    """Finite also at 0 and 1."""
+    return float(np.diff(np.log(np.clip([1 - probability, probability], np.finfo(float).tiny, 1)))[0])
+
+
+@contextmanager
+def model_errors(call: str) -> Iterator[None]:
+    """Report whatever the user's code raises as a fault of the input. `call` says what was running."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The model failed {call} with {type(error).__name__}: {error}") from error
+
+
+class Victim:
+    """Maps encoded float64 rows `(..., width)` to scores `(..., classes)`, whose largest is the decision.
+
+    `examine` comes first: it learns the classes, and how the classifier decides between them.
+    """
+
+    def __init__(self, classifier: Any, device: torch.device, cutoff: float | None) -> None:
+        self.classifier, self.device = classifier, device
+        self.cutoff = None if cutoff is None else fraction("cutoff", cutoff)
+        self.classes: list[Any] = []
+        self.differentiable = False  # autograd reaches the input
+        self.has_gradients = False  # and brings something finite and not zero
+        self.gives_probabilities = False
+        self.dtype: torch.dtype | None = None  # of the tensor that it takes, if it takes one
+        self.offset = 0.0  # added to the second class's score, which moves a threshold to a margin of 0
+
+    def _output(self, encoded: Tensor) -> Tensor:
+        """What the classifier returns for `(rows, width)`."""
+        raise NotImplementedError
+
+    def _decided(self, encoded: Tensor) -> Tensor:
+        """The positions of the classes that the owner's own call gives."""
+        raise NotImplementedError
+
+    def _doubtful(self, scores: Tensor) -> Tensor | None:
+        """The rows whose largest score may not be the decision, or None if it always is."""
+        best = scores.topk(2).values
+        return best[:, 0] - best[:, 1] <= TIE
+
+    def _columns(self, encoded: Tensor) -> Tensor:
+        """The output as `(rows, columns)`."""
+        output = self._output(encoded)
+        if output.ndim not in (1, 2) or len(output) != len(encoded) or not output.is_floating_point():
+            raise InputError(
+                f"For {len(encoded)} rows the classifier returned {output.dtype} of shape "
+                f"{tuple(output.shape)}. It must return floats, one for each row and class."
+            )
+        output = output[:, None] if output.ndim == 1 else output
+        if self.classes and len(self.classes) != (count := max(output.shape[1], 2)):
+            raise InputError(f"The classifier names {len(self.classes)} classes but returns {count} scores.")
+        return output
+
+    def _scores(self, encoded: Tensor) -> Tensor:
+        scores = self._columns(encoded)
+        if scores.shape[1] == 1:
+            scores = torch.cat([torch.zeros_like(scores), scores], 1)
+        scores = (log(scores) if self.gives_probabilities else scores).double()
+        return scores + scores.new_tensor([0, self.offset]) if self.offset else scores
+
+    def _settled(self, encoded: Tensor, scores: Tensor, among: Tensor | None) -> Tensor:
+        """`scores` with ties broken as the owner's call breaks them. Any other disagreement is an error."""
+        if among is None or not len(rows := (among & ~scores.isnan().any(1)).nonzero()[:, 0]):
+            return scores
+        decided, (best, first) = self._decided(encoded[rows].detach()), scores[rows].detach().max(1)
+        if not (differs := decided != first).any():
+            return scores
+        rows, decided, best, first = rows[differs], decided[differs], best[differs], first[differs]
+        behind = best - scores[rows, decided].detach()
+        if behind.max() > TIE:
+            theirs, ours = (self.classes[int(side[behind.argmax()])] for side in (decided, first))
+            raise InputError(
+                f"The classifier's predict gives {theirs!r} for a row where its scores give {ours!r}, so its "
+                "decision rule cannot be matched. If it decides at a fixed probability, give that as cutoff. "
+                "Otherwise put the whole rule into predict_proba, so that the likeliest class is the decision."
+            )
+        return scores.index_put((rows, decided), behind + 1e-12 * (1 + best.abs()), accumulate=True)
+
+    def __call__(self, encoded: Tensor) -> Tensor:
+        flat = encoded.flatten(0, -2)
+        with torch.set_grad_enabled(flat.requires_grad):
+            scores = self._scores(flat)
+            return self._settled(flat, scores, self._doubtful(scores)).unflatten(0, encoded.shape[:-1])
+
+    @torch.no_grad()
+    def predict(self, encoded: Tensor) -> Tensor:
+        """Each row's position among `classes` by the owner's own call, or -1 where a score is NaN.
+
+        It is an error if the scores, which guide every search, stand for another decision.
+        """
+        flat = encoded.flatten(0, -2)
+        scores = self._scores(flat)
+        defined = ~scores.isnan().any(1)
+        return self._settled(flat, scores, defined).argmax(1).where(defined, -1).reshape(encoded.shape[:-1])
+
+    @torch.no_grad()
+    def answers(self, encoded: Tensor) -> bool:
+        """Whether it gives these rows a class, and neither an error nor NaN."""
+        try:
+            return not self._output(encoded).isnan().any()
+        except InputError:
+            return False
+
+    @torch.no_grad()
+    def examine(self, sample: Tensor) -> None:
+        """Learn what the classifier returns from valid rows, and refuse one that cannot be judged."""
+        sample = sample.repeat(4, 1) if len(sample) < 4 else sample
+        half = len(sample) // 2
+        output, again = self._columns(sample).double(), self._columns(sample[:half]).double()
+        spread = float(output.nan_to_num(0, 0, 0).abs().max())
+        if not torch.allclose(again, output[:half], rtol=0, atol=1e-3 * spread, equal_nan=True):
+            raise InputError(
+                "The classifier gave two different outputs for the same row. It is random, or holds a "
+                "network in training mode: call .eval() on it."
+            )
+        self.classes = np.asarray(
+            getattr(self.classifier, "classes_", range(max(output.shape[1], 2)))
+        ).tolist()
+        if len(self.classes) < 2:
+            raise InputError(
+                f"The classifier has the classes {self.classes}, and an attack needs two or more."
+            )
+        if self.cutoff is not None and len(self.classes) > 2:
+            raise InputError(f"cutoff is for two classes, and the classifier has {len(self.classes)}.")
+        self.gives_probabilities = self._are_probabilities(output)
+        self._columns(sample[:half])  # checks their number against the classes
+
+    def _are_probabilities(self, output: Tensor) -> bool:
+        within = bool(((output >= 0) & (output <= 1)).all())
+        if within and output.shape[1] == 1:
+            raise InputError(
+                "The classifier returns one number between 0 and 1 for each row, which could be a logit or a "
+                "probability. Return one column for each class."
+            )
+        return within and bool(((output.sum(1) - 1).abs() < 1e-4).all())
+
+    def _by_cutoff(self, encoded: Tensor) -> Tensor:
+        output = self._columns(encoded)
+        if not self.gives_probabilities:
+            output = output.sigmoid() if output.shape[1] == 1 else output.softmax(1)
+        return (output[:, -1] >= (self.cutoff or 0.5)).long()
+
+
+def refused_gaps(victim: Victim, schema: Schema, encoded: Tensor) -> list[str]:
+    """The nullable features that some of the encoded rows lack, and that the classifier cannot do without."""
+    if not (missing := encoded.isnan()).any():
+        return []
+    # Each column's first value makes a complete row, so that one gap is tried at a time.
+    complete = encoded.gather(0, missing.to(torch.uint8).argmin(0, keepdim=True)).to(victim.device)
+    complete = complete.where(~complete.isnan(), schema.layout(victim.device).low)
+    if not victim.answers(complete):
+        return []  # the fault lies elsewhere
+    refused = []
+    for name, place in schema.slices.items():
+        if schema.features[name].nullable and missing[:, place.start].any():
+            lacking = complete.clone()
+            lacking[:, place] = torch.nan
+            refused += [name] * (not victim.answers(lacking))
+    return refused

@@ -1,0 +1,104 @@
+"""A classifier that takes encoded rows as a tensor."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from advbook.core.errors import InputError
+from advbook.tabular.classifier import Classifier
+from advbook.tabular.schema import Schema
+from advbook.tabular.victims.base import Victim, log_odds, model_errors
+
+
+class Function(Victim):
+    """A torch module, or any function from a tensor to logits."""
+
+    def __init__(self, classifier: Any, device: torch.device, schema: Schema, cutoff: float | None) -> None:
+        super().__init__(classifier, device, cutoff)
+        self.offset = -log_odds(self.cutoff or 0.5)
+        self.dtype, *self.other_dtypes = input_dtypes(classifier, schema)
+        self.mutable = schema.layout(device).mutable
+
+    def _called(self, encoded: Tensor) -> Any:
+        # A copy, since the function may scale its argument in place.
+        try:
+            return self.classifier(encoded.to(self.dtype, copy=True))
+        except RuntimeError as error:  # torch multiplies no matrices of different dtypes
+            if not self.other_dtypes or not re.search(r"(?i)\bdouble\b", str(error)):
+                raise
+            self.dtype = self.other_dtypes.pop()
+            return self._called(encoded)
+
+    def _output(self, encoded: Tensor) -> Tensor:
+        with model_errors(f"on a tensor of {encoded.shape[1]} columns"):
+            output = self._called(encoded)
+        if not isinstance(output, Tensor | np.ndarray):
+            raise InputError(f"The classifier must return a tensor of logits, not {type(output).__name__}.")
+        return torch.as_tensor(output, device=self.device)
+
+    def _decided(self, encoded: Tensor) -> Tensor:
+        return self._by_cutoff(encoded)
+
+    def _settled(self, encoded: Tensor, scores: Tensor, among: Tensor | None) -> Tensor:
+        return scores if self.cutoff is None else super()._settled(encoded, scores, among)
+
+    def _doubtful(self, scores: Tensor) -> Tensor | None:
+        return None if self.cutoff is None else super()._doubtful(scores)
+
+    def examine(self, sample: Tensor) -> None:
+        super().examine(sample)
+        self.other_dtypes.clear()
+        sample = sample.clone().requires_grad_()
+        try:
+            scores = self(sample)
+            (gradient,) = torch.autograd.grad((scores[:, 0] - scores[:, 1:].amax(1)).sum(), sample)
+        except (InputError, RuntimeError):  # the function leaves torch, or cuts the graph
+            return
+        self.differentiable = True
+        # A gradient on what cannot move is of no use, unless nothing can and there is no search.
+        gradient = gradient.masked_fill(sample.isnan() | (~self.mutable & self.mutable.any()), 0)
+        self.has_gradients = bool((gradient.isfinite().all(1) & (gradient != 0).any(1)).any())
+
+
+def weights_of(classifier: Any) -> list[Tensor]:
+    tensors = (
+        chain(classifier.parameters(), classifier.buffers()) if isinstance(classifier, nn.Module) else ()
+    )
+    return [tensor for tensor in tensors if tensor.is_floating_point()]
+
+
+def input_dtypes(classifier: Any, schema: Schema) -> list[torch.dtype]:
+    """The dtype to give a module or a function, and then any other to try if it refuses that one."""
+    if isinstance(classifier, Classifier):
+        return [classifier.low.dtype]
+    if weights := weights_of(classifier):
+        return [weights[0].dtype]
+    return [torch.float64, torch.float32] if schema.needs_float64 else [torch.float32, torch.float64]
+
+
+@contextmanager
+def evaluating(module: nn.Module) -> Iterator[None]:
+    """Put `module` in eval mode, and give each of its parts its own mode back afterwards."""
+    modes = [(part, part.training) for part in module.modules()]
+    module.eval()
+    try:
+        yield
+    finally:
+        for part, training in modes:
+            part.training = training
+
+
+def same_columns(*schemas: Schema) -> None:
+    """Refuse two schemas whose encoded columns differ."""
+    theirs, ours = ([(name, f.values) for name, f in schema.features.items()] for schema in schemas)
+    if theirs != ours:
+        raise InputError(
+            "The schema's features, their order or their categories differ from those that the "
+            "classifier was trained on, which are in classifier.schema."
+        )

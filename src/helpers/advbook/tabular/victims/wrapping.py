@@ -1,0 +1,58 @@
+"""Which kind of victim a user's classifier is."""
+
+import copy
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import nn
+
+from advbook.core.devices import resolve_device
+from advbook.core.errors import InputError
+from advbook.tabular.classifier import Classifier
+from advbook.tabular.schema import Schema
+from advbook.tabular.victims.base import Victim, model_errors
+from advbook.tabular.victims.estimators import Estimator
+from advbook.tabular.victims.functions import Function, evaluating, same_columns, weights_of
+
+
+def takes_frames(classifier: Any) -> bool:
+    """Whether it is called on DataFrames, and not on encoded rows."""
+    # The `forward` of another module that has `predict_proba` may well expect inputs that are already scaled.
+    return not isinstance(classifier, Classifier) and (
+        hasattr(classifier, "predict_proba")
+        or (hasattr(classifier, "predict") and hasattr(classifier, "decision_function"))
+    )
+
+
+@contextmanager
+def victim_of(
+    classifier: Any,
+    schema: Schema,
+    rows: pd.DataFrame,
+    device: str | torch.device,
+    cutoff: float | None = None,
+) -> Iterator[Victim]:
+    """Wrap `classifier`, and leave it as it was. Only a module can move: for others `"auto"` is the CPU."""
+    by_frames = takes_frames(classifier)
+    if not by_frames and not callable(classifier):
+        raise InputError(
+            "classifier must have predict_proba, or predict and decision_function, or be a function from a "
+            f"tensor to logits, not {type(classifier).__name__}."
+        )
+    if isinstance(classifier, Classifier):
+        same_columns(classifier.schema, schema)
+    movable = isinstance(classifier, nn.Module) and not by_frames
+    chosen = torch.empty(0, device=resolve_device(device if movable or device != "auto" else "cpu")).device
+    if movable and any(weight.device != chosen for weight in weights_of(classifier)):
+        classifier = copy.deepcopy(classifier).to(chosen)
+    with model_errors("to describe itself"):
+        victim = (
+            Estimator(classifier, chosen, schema, rows, cutoff)
+            if by_frames
+            else Function(classifier, chosen, schema, cutoff)
+        )
+    with evaluating(classifier) if isinstance(classifier, nn.Module) else nullcontext():
+        yield victim
