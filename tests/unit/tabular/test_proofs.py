@@ -1,11 +1,13 @@
 import itertools
 import time
 
+import highspy
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 from torch import nn
+from torch.nn import functional
 
 from advbook import tabular
 from advbook.core.errors import InputError
@@ -223,9 +225,112 @@ def test_the_books_relu_networks_can_be_proved(loans, network):
     assert result.proved_accuracy.iloc[0] == result.robust_accuracy.iloc[0] > 0
 
 
+def trapdoor(x):
+    """Zero but in the corner where five counts are all 3."""
+    return 40 * (x[:, 1:].sum(1) - 14.5).relu()
+
+
+def without_gradients(x):
+    with torch.no_grad():
+        extra = trapdoor(x)
+    return x[:, 0] - 4.5 + extra
+
+
+def through_data(x):
+    score = x[:, 0] - 4.5
+    score.data.add_(trapdoor(x))
+    return score
+
+
+def through_a_view(x):
+    score = x[:, :1] - 4.5
+    score.detach()[:, 0] += trapdoor(x)
+    return score
+
+
+class Hooked(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_forward_hook(lambda _, given, score: score + trapdoor(given[0].detach()))
+
+    def forward(self, x):
+        return x[:, 0] - 4.5
+
+
+def by_cancellation(x):
+    """In exact arithmetic the last term is zero. In float32 it is `x[:, 1]`, in the trapdoor's corner alone."""
+    large = 2.0**26 * trapdoor(x)
+    return x[:, 0] - 4.5 + 9 * (x[:, 1] - ((x[:, 1] + large) - large))
+
+
+def by_overflow(x):
+    return x[:, 0] - 4.5 + 1e-38 * (3e37 * trapdoor(x)) / 1e3
+
+
+def by_a_rounded_constant(x):
+    weight = (torch.tensor(1e-4) + 1e4 - 1e4 == 0).float()  # 1 in float32, and 0 in float64
+    return x[:, 0] - 4.5 + weight * trapdoor(x)
+
+
+@pytest.mark.parametrize(
+    ("model", "otherwise"),
+    [
+        (lambda x: x[:, 0] - 4.5 + trapdoor(x.detach()), "proved_safe"),
+        (lambda x: x[:, 0] - 4.5 + trapdoor(x).detach() - trapdoor(x) + trapdoor(x.data), "proved_safe"),
+        (without_gradients, "proved_safe"),
+        (through_data, "proved_safe"),
+        (through_a_view, "proved_safe"),
+        (Hooked(), "proved_safe"),
+        (by_a_rounded_constant, "proved_safe"),
+        (by_cancellation, None),
+        (by_overflow, None),
+    ],
+)
+def test_the_function_that_runs_is_the_one_that_is_proved(model, otherwise):
+    schema = tabular.Schema({name: {"type": "integer", "min": 0, "max": 3, "scale": 1} for name in "abcdef"})
+    every = torch.cartesian_prod(*[torch.arange(4.0)] * 6)
+    points = torch.tensor([[0.0, 2, 2, 2, 2, 2], [2, 2, 3, 2, 3, 2], [2, 1, 2, 2, 2, 2], [1, 0, 0, 1, 3, 3]])
+    breakable = np.array([(model(every[(every - x).abs().amax(1) <= 1]) > 0).any() for x in points])
+    rows = pd.DataFrame(points.int().numpy(), columns=list("abcdef"))
+    status = tabular.prove(model, rows, [0] * 4, schema, 1, first=None).table["status"]
+    assert breakable.tolist() == [True, True, False, False]
+    assert "proved_safe" not in set(status[breakable])
+    if otherwise:
+        assert status.tolist() == np.where(breakable, "broken", otherwise).tolist()
+
+
+def test_every_solve_has_the_presolve_off(stages, monkeypatch):
+    settings, run = [], highspy.Highs.run
+    monkeypatch.setattr(highspy.Highs, "run", lambda h: settings.append(h.getOptions().presolve) or run(h))
+    tabular.prove(*brute_force(EXACT, 2, 0, [0.4])[0], first=None)
+    assert set(settings) == {"off"}
+
+
 class Trees:
     def predict_proba(self, rows):
         return np.tile([0.9, 0.1], (len(rows), 1))
+
+
+class Counter(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("calls", torch.zeros(()))
+
+    def forward(self, x):
+        return x[:, 0] - 2 + 1e-9 * self.calls.add_(1)
+
+
+def forgiving(x):
+    try:
+        return x[:, 0] - 2 + 9 * torch.from_numpy(abs(x.detach().numpy()[:, 0] - 0.1) < 1e-9)
+    except Exception:
+        return x[:, 0] - 2
+
+
+def rebinding(x):
+    score = x[:, 0] - 2
+    score.data = score + 1
+    return score
 
 
 @pytest.mark.parametrize(
@@ -238,8 +343,18 @@ class Trees:
         (lambda x: x[:, 0].long() - 2.0, "to_copy"),
         (lambda x: torch.zeros(x.shape, dtype=int).copy_(x)[:, 0] - 2.0, "`copy`"),
         (lambda x: x[:, 0].div(2, rounding_mode="trunc") - 2, "div"),
-        (lambda x: x[:, 0] - (2 if x[0, 0] < 0.5 else 0), "cannot be traced"),
-        (lambda x: x.detach().numpy()[:, 0] - 2, "cannot be traced"),
+        (lambda x: x[:, 0] - (2 if x[0, 0] < 0.5 else 0), "branches on a tensor's value"),
+        (lambda x: torch.where(x[:, 0] < 0.5, x[:, 0] - 2, 1), "`lt`"),
+        (lambda x: x.detach().numpy()[:, 0] - 2, "`numpy`"),
+        (lambda x: x[:, 0] - 2 + 0 * x[0, 0].item(), "`(item|local_scalar_dense)`"),
+        (forgiving, "`numpy`"),
+        (rebinding, "`data =`"),
+        (Counter(), "own state"),
+        (lambda x: x[:, 0] - 2 + 9 * (torch.rand(len(x)) < 1e-6), "random numbers with `rand`"),
+        (lambda x: 0 * x.view(torch.bfloat16)[:, 1].float() - 2, "`view`"),
+        (lambda x: functional.instance_norm(x[:, None])[:, 0, 0] - 2, "`var_mean`"),
+        (lambda x: x[:, :, None].softmax(2)[:, :, 0] * torch.tensor([5, 2]), "`softmax`"),
+        (lambda x: x[:, 0] - 2 + 9 * (len(x) > 1) * (x.sum(1) - 0.39).relu(), "something else"),
         (lambda x: x[:, :1].expand(-1, 2001).relu().sum(1) - 2, "2,001 units"),
         (lambda x: x[:, 0] - 2 - 5 * (len(x) == 1), "something else"),
         (Trees(), "predict_proba"),

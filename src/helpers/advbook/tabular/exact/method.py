@@ -11,10 +11,12 @@ import torch
 from torch import Tensor
 
 from advbook.tabular.exact import bounds
-from advbook.tabular.exact.network import Network, filled, read
+from advbook.tabular.exact.network import Network, check_agreement, filled, network_of, traced
 from advbook.tabular.exact.polish import polished
 from advbook.tabular.exact.program import Infeasible, Linear, OutOfTime, Program, Solver, padded
 from advbook.tabular.exact.relaxation import Relaxation
+from advbook.tabular.exact.rounding import rounding_error
+from advbook.tabular.exact.tracing import Trace
 from advbook.tabular.methods.lattice import Lattice
 from advbook.tabular.methods.mending import Mender
 from advbook.tabular.schema import Schema
@@ -23,6 +25,7 @@ from advbook.tabular.search import ROUNDING, Method, Search
 MARGIN = 1e-4  # a proof keeps the true class's logit this far ahead: 100 times the solver's tolerance
 PROGRESS = 0.05  # bounds are narrowed again while a round closes this share of the gap to a proof
 CANDIDATES = 64  # of the polished points, so many are mended and submitted
+CHECKED = 256  # points of each row's box on which the network must agree with the classifier
 
 
 @dataclass
@@ -32,36 +35,49 @@ class Exact:
     needs_gradients: ClassVar[bool] = False
     seconds: float
     first: Method | None
-    network: Network | None = field(default=None, init=False)
+    read: tuple[Trace, Network] | None = field(default=None, init=False)
 
     def run(self, search: Search) -> None:
         clean = filled(search.victim, search.clean)
-        network = self.network = self.network or read(search.victim, clean)
+        self.read = self.read or (trace := traced(search.victim, clean[:1]), network_of(trace))
+        trace, network = self.read
         if self.first:
             self.first.run(search)
         lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
         mender, (weights, biases) = Mender(lattice), network.head
-        lows, highs, gaps = *_boxes(search, clean), search.clean.isnan().cpu().numpy()
+        lows, highs = _boxes(search, clean)
         for row in (~search.broken).nonzero()[:, 0].tolist():
+            margin = MARGIN + rounding_error(trace, lows[row], highs[row])
+            if margin == np.inf:
+                continue
+            check_agreement(network, search.victim, _across(search, row, lows[row], highs[row]), margin)
+            low, high, gaps = (x.cpu().numpy() for x in (lows[row], highs[row], search.clean[row].isnan()))
             deadline, label = time.monotonic() + self.seconds, int(search.labels[row])
-            margin = MARGIN + network.rounding(np.maximum(-lows[row], highs[row]))
             offer, proved = partial(_offer, search, lattice, mender, row), []
             for rival in np.argsort(-network.logits(clean[[row]].cpu().numpy())[0]):
                 if rival != label and not search.broken[row]:
                     lead = weights[label] - weights[rival], biases[label] - biases[rival] - margin
-                    question = _Question(network, search.schema, lows[row], highs[row], gaps[row], *lead)
+                    question = _Question(network, search.schema, low, high, gaps, *lead)
                     proved.append(question.proved(offer, deadline))
             search.safe[row] = all(proved) and not search.broken[row]
             search.on_offer()
 
 
-def _boxes(search: Search, clean: Tensor) -> tuple[np.ndarray, np.ndarray]:
+def _boxes(search: Search, clean: Tensor) -> tuple[Tensor, Tensor]:
     """For each row and encoded column, the least and the greatest value that the re-check would admit."""
     layout, gaps = search.layout, search.clean.isnan()
     reach = search.radius * ROUNDING**2 * layout.scale * layout.mutable
     low, high = (clean - reach).maximum(layout.low), (clean + reach).minimum(layout.high)
     low, high = low.ceil().where(layout.whole, low), high.floor().where(layout.whole, high)
-    return clean.where(gaps, low).cpu().numpy(), clean.where(gaps, high).cpu().numpy()
+    return clean.where(gaps, low), clean.where(gaps, high)
+
+
+def _across(search: Search, row: int, low: Tensor, high: Tensor) -> Tensor:
+    """The row, and points of its box that keep its gaps: the two extreme corners, other corners, and inner points."""
+    clean = search.clean[[row]]
+    shares = search.uniform(search.labels.new_tensor([row]), ("agreement",), CHECKED, len(low))[0].double()
+    shares[::2], shares[0], shares[1] = shares[::2].round(), 0, 1
+    return torch.cat([clean, clean.where(clean.isnan(), low.lerp(high, shares))])
 
 
 def _offer(search: Search, lattice: Lattice, mender: Mender, row: int, points: np.ndarray) -> bool:

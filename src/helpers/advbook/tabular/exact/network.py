@@ -1,4 +1,4 @@
-"""A classifier read as affine maps and ReLUs, from the operations that it runs."""
+"""A classifier as the matrices of a ReLU network, and the check that the two agree."""
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
@@ -6,29 +6,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, fx
+from torch import Tensor
 
-from advbook.core.errors import InputError
 from advbook.tabular.classifier import Classifier
+from advbook.tabular.exact.tracing import NotReluError, Trace
 from advbook.tabular.victims import Victim
 
 MAX_UNITS = 2_000
-# The operations that are affine in all their arguments together.
-SUMS = {"add", "sub", "rsub", "neg", "sum", "mean", "cat", "stack", "zeros_like", "ones_like", "empty_like"}
-SUMS |= {"copy", "clone", "alias", "detach", "_to_copy", "view", "_unsafe_view", "expand", "squeeze"}
-SUMS |= {"unsqueeze", "t", "transpose", "permute", "getitem", "select", "slice", "index", "unbind", "split"}
-SUMS |= {"split_with_sizes", "select_scatter", "slice_scatter"}
-PRODUCTS = {"mul", "mm", "mv", "bmm", "addmm"}  # affine while only one factor depends on the row
-# And these while only their first argument does.
-QUOTIENTS = {"div", "native_batch_norm", "_native_batch_norm_legit_no_training", "cudnn_batch_norm"}
-LAST = {"_softmax", "_log_softmax"}  # they keep the order of the classes
-
-
-class NotReluError(InputError):
-    """The classifier is not one that the solver can reason about."""
-
-    def __init__(self, cause: str) -> None:
-        super().__init__(f"A proof needs a torch network of linear layers and ReLUs, and this one {cause}.")
+# An affine map's weight is its rise over a step this long, beside which no bias costs a digit.
+LONG_STEP = 2.0**500
 
 
 @dataclass(frozen=True)
@@ -36,14 +22,13 @@ class Network:
     """The *values* are an encoded row's columns, and then the output of each unit, layer by layer.
 
     The unit at position `k` among them is `relu(weights[k - width] @ values + biases[k - width])`. The
-    lines of `weights` after the units' are the logits. `precision` is the relative rounding of the original.
+    lines of `weights` after the units' are the logits.
     """
 
     weights: np.ndarray
     biases: np.ndarray
     width: int
     layers: list[slice]
-    precision: float
 
     def layer(self, place: slice) -> tuple[np.ndarray, np.ndarray]:
         """The weights of the units at `place` on the values before them, and their biases."""
@@ -65,86 +50,10 @@ class Network:
         """`(rows, classes)` for encoded `points`."""
         return self.values(points) @ self.head[0].T + self.head[1]
 
-    def rounding(self, largest: np.ndarray) -> float:
-        """The size of the rounding in a difference of two logits, were no term to cancel another."""
-        for weights, biases in map(self.layer, self.layers):
-            largest = np.append(largest, np.abs(weights) @ largest + np.abs(biases))
-        return 2 * self.precision * float((np.abs(self.head[0]) @ largest + np.abs(self.head[1])).max())
-
-
-def _name(node: fx.Node) -> str:
-    return getattr(node.target, "__name__", "").split(".")[0]
-
-
-def _relus(graph: fx.Graph) -> list[fx.Node]:
-    """The ReLUs that depend on the row. Every other operation that does must be affine."""
-    varying, relus = set(), []
-    for node in graph.nodes:
-        name, moving = _name(node), [argument for argument in node.all_input_nodes if argument in varying]
-        if node.op == "placeholder":
-            varying.add(node)
-        elif moving and node.op != "output":
-            varying.add(node)
-            factors = sum(argument in moving for argument in node.args[-2:])
-            to_whole = isinstance(value := node.meta.get("val"), Tensor) and not value.is_floating_point()
-            affine = (
-                name in SUMS
-                or (name in PRODUCTS and factors < 2)
-                or (name in QUOTIENTS and moving == [node.args[0]] and node.args[0] not in node.args[1:])
-            ) and not (to_whole or node.kwargs.get("rounding_mode"))
-            is_last = name in LAST and all(user.op == "output" for user in node.users)
-            if name == "relu":
-                relus.append(node)
-            elif not affine and not is_last:
-                raise NotReluError(f"applies `{name.strip('_')}` to values that depend on the row")
-    return relus
-
-
-class _Opened(fx.Interpreter):
-    """Runs a traced classifier in float64, with each ReLU's output given and its input noted."""
-
-    def __init__(self, traced: fx.GraphModule, outputs: dict[fx.Node, Tensor]) -> None:
-        super().__init__(traced)
-        self.outputs, self.inputs = outputs, list[Tensor]()
-
-    def run_node(self, n: fx.Node) -> Any:
-        if n in self.outputs or _name(n) in LAST:
-            argument = self.fetch_args_kwargs_from_env(n)[0][0]
-            self.inputs += [argument.flatten()] * (n in self.outputs)
-            return self.outputs[n].view(argument.shape) if n in self.outputs else argument
-        if "batch_norm" in _name(n):  # cuDNN has no gradient for it in eval mode
-            x, gain, bias, mean, variance, *_, floor = self.fetch_args_kwargs_from_env(n)[0]
-            x = (x.movedim(1, -1) - mean) / (variance + floor).sqrt()
-            return ((x if gain is None else x * gain + bias).movedim(-1, 1), None, None, None)
-        if _name(n) == "copy":  # it has no gradient
-            target, source = self.fetch_args_kwargs_from_env(n)[0][:2]
-            return source.expand_as(target)
-        if n.kwargs.get("dtype") in (torch.float32, torch.float16, torch.bfloat16):
-            n.kwargs = {**n.kwargs, "dtype": torch.float64}
-        value = super().run_node(n)
-        return value.detach().double() if n.op == "get_attr" and value.is_floating_point() else value
-
 
 def _fills(model: Any) -> bool:
     """Whether it is a network of `fit` that puts stand-ins for missing values. A subclass may do more."""
     return type(model) is Classifier and model.schema.nullable
-
-
-def _traced(victim: Victim, row: Tensor) -> fx.GraphModule:
-    from torch.fx.experimental.proxy_tensor import make_fx  # slow to import
-
-    model = victim.classifier
-    # A missing value never moves, so the solver is given its stand-in.
-    complete = (lambda x: model.network(model.scaled(x))) if _fills(model) else model
-    try:
-        # Tensors without values make code fail that would branch on the row, or take it out of torch.
-        pure = torch.func.functionalize(lambda x: complete(x.clone()))
-        with torch.no_grad():
-            return make_fx(pure, tracing_mode="fake", _allow_non_fake_inputs=True)(row)
-    except Exception as error:
-        raise NotReluError(
-            f"cannot be traced: it may leave torch or branch on a value ({type(error).__name__})"
-        ) from error
 
 
 def filled(victim: Victim, encoded: Tensor) -> Tensor:
@@ -153,39 +62,48 @@ def filled(victim: Victim, encoded: Tensor) -> Tensor:
     return model.filled(encoded) if _fills(model) else encoded.nan_to_num(0)
 
 
-def read(victim: Victim, sample: Tensor) -> Network:
-    """The victim as a `Network`, which must agree with it on the `filled` rows `sample`."""
+def traced(victim: Victim, row: Tensor) -> Trace:
+    """The operations that the victim runs on a `filled` row, `(1, width)`."""
     if victim.dtype is None:
         raise NotReluError("is known only by its predict_proba")
-    traced = _traced(victim, sample[:1].to(victim.dtype))
-    relus, width = _relus(traced.graph), sample.shape[1]
-    sizes = [width, *(node.meta["val"].numel() for node in relus)]
-    if sum(sizes) - width > MAX_UNITS:
-        raise NotReluError(f"has {sum(sizes) - width:,} units, past the limit of {MAX_UNITS:,}")
-    kinds = [
-        node.meta["val"].dtype for node in traced.graph.nodes if isinstance(node.meta.get("val"), Tensor)
-    ]
+    model = victim.classifier
+    # A missing value never moves, so the solver is given its stand-in.
+    return Trace((lambda x: model.network(model.scaled(x))) if _fills(model) else model, row.to(victim.dtype))
 
-    def affine(values: Tensor) -> Tensor:
-        row, *outputs = values.split(sizes)
-        opened = _Opened(traced, dict(zip(relus, outputs, strict=True)))
-        logits = opened.run(row[None]).flatten()
-        return torch.cat([*opened.inputs, logits.new_zeros(int(len(logits) == 1)), logits])
 
-    origin = sample.new_zeros(sum(sizes))
-    network = Network(
-        torch.autograd.functional.jacobian(affine, origin).cpu().numpy(),
-        affine(origin).cpu().numpy(),
-        width,
-        [slice(*ends) for ends in pairwise(accumulate(sizes))],
-        max(torch.finfo(kind).eps for kind in kinds if kind.is_floating_point),
-    )
-    sample = torch.cat([sample, sample.mean(0, keepdim=True)])
-    points = sample.cpu().numpy()
+def network_of(trace: Trace) -> Network:
+    """The matrices, from running the trace forwards. Gradients would miss what is detached."""
+    sizes = [node.meta["val"].numel() for node in (trace.source, *trace.relus)]
+    if (units := sum(sizes[1:])) > MAX_UNITS:
+        raise NotReluError(f"has {units:,} units, past the limit of {MAX_UNITS:,}")
+    positions = torch.arange(sum(sizes), device=trace.source.meta["val"].device)
+
+    def affine(position: Tensor) -> Tensor:
+        """The units' inputs and the logits, where every value is 0 but the one at `position`."""
+        parts = ((positions == position).double() * LONG_STEP).split(sizes)
+        given = zip((trace.source, *trace.relus), parts, strict=True)
+        values = {node: part.view(node.meta["val"].shape) for node, part in given}
+        for node in trace.steps:
+            if node not in values:
+                values[node] = trace.apply(node, values)
+        logits = values[trace.result].flatten()
+        inputs = [values[node.all_input_nodes[0]].flatten() for node in trace.relus]
+        return torch.cat([*inputs, logits.new_zeros(int(len(logits) == 1)), logits])
+
+    biases = affine(positions.new_tensor(-1))
+    weights = (torch.vmap(affine, out_dims=1, chunk_size=256)(positions) - biases[:, None]) / LONG_STEP
+    if not weights.isfinite().all():
+        raise NotReluError("has weights that are not finite")
+    layers = [slice(*ends) for ends in pairwise(accumulate(sizes))]
+    return Network(weights.cpu().numpy(), biases.cpu().numpy(), sizes[0], layers)
+
+
+def check_agreement(network: Network, victim: Victim, points: Tensor, tolerance: float) -> None:
+    """Refuse a victim whose scores on the encoded `points` are not the network's logits."""
     theirs, ours = (
-        x - x.max(1, keepdims=True) for x in (victim(sample).cpu().numpy(), network.logits(points))
+        # A tiny probability has lost its logit.
+        np.maximum(x - x.max(1, keepdims=True), -30)
+        for x in (victim(points).cpu().numpy(), network.logits(filled(victim, points).cpu().numpy()))
     )
-    gap = np.abs(np.maximum(theirs, -30) - np.maximum(ours, -30))  # a tiny probability has lost its logit
-    if not gap.max() <= 1e-4 + 4 * network.rounding(np.abs(points).max(0)):
+    if not np.abs(theirs - ours).max() <= tolerance:
         raise NotReluError("returns something else than the logits of its linear layers and ReLUs")
-    return network

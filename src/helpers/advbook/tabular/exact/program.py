@@ -106,6 +106,8 @@ class Solver:
         rows = sparse.csr_array(matrix / sizes[:, None])
         self.highs = highspy.Highs()
         self.highs.silent()
+        # Infeasibility is the proof, and HiGHS's presolve has called feasible programs infeasible.
+        self.highs.setOptionValue("presolve", "off")
         self.highs.addVars(len(program), 0 * spans, np.where(self.whole, spans, 1))
         lower = (np.array([low for _, low in program.conditions]) - constants) / sizes
         self.highs.addRows(
@@ -113,7 +115,7 @@ class Solver:
         )
         self.everything = np.arange(len(program), dtype=np.int32)
 
-    def _run(self, objective: Linear, **options: str | int) -> float:
+    def _run(self, objective: Linear, **options: int) -> float:
         """Minimise. Returns the size of one unit of the objective that HiGHS sees."""
         if (left := self.deadline - time.monotonic()) <= 0:
             raise OutOfTime
@@ -130,7 +132,7 @@ class Solver:
 
     def least(self, value: Linear) -> float:
         """A lower bound on `value`, from the program with no variable held whole."""
-        size = self._run(value, presolve="off", simplex_strategy=4)  # primal: the last basis stays feasible
+        size = self._run(value, simplex_strategy=4)  # primal: the last basis stays feasible
         if self.highs.getModelStatus() != _Status.kOptimal:
             return -np.inf
         constant = value.terms @ self.origin[: len(value.terms)]
