@@ -158,6 +158,14 @@ def test_a_margin_within_the_solvers_tolerance_proves_nothing():
     assert statuses(lambda x: 8 * x[:, 0] - 4, budgets, first=None) == expected
 
 
+@pytest.mark.parametrize(
+    "model", [lambda x: 8 * x[:, 0] - 4, lambda x: (8 * x[:, [1, 0]] + torch.tensor([4, 0])).softmax(1)]
+)
+def test_a_cutoff_moves_what_is_proved(model):
+    cutoff = 1 / (1 + np.exp(2))  # a logit of -2, which is reached at a budget of 1/8
+    assert statuses(model, [0.124, 0.126], ["v == 0"], first=None, cutoff=cutoff) == ["proved_safe", "broken"]
+
+
 def test_a_point_on_the_edge_of_a_strict_rule_is_no_counterexample():
     def model(x):
         return 8 * x[:, 0] - 2

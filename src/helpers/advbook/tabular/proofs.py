@@ -44,6 +44,7 @@ def prove(
     *,
     seconds: float = 20,
     first: str | Method | None = "auto",
+    cutoff: float | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> ProofResult:
@@ -58,6 +59,7 @@ def prove(
         epsilons: Budgets on the largest change to an encoded column, divided by its scale.
         seconds: The solver's time for one row at one budget, by the clock.
         first: An attack to run first, whose broken rows skip the solver, or None for the solver alone.
+        cutoff: As for `attack`.
         seed: For that attack.
         device: Where the classifier runs. The solver works on the CPU.
 
@@ -65,7 +67,6 @@ def prove(
         Each row's status at each budget, with the robust accuracy bounded from both sides.
     """
     method = Exact(positive_number("seconds", seconds), None if first is None else method_of(first))
-    found = attack(
-        classifier, rows, labels, schema, epsilons, method=method, norm="linf", seed=seed, device=device
-    )
+    problem = classifier, rows, labels, schema, epsilons
+    found = attack(*problem, method=method, norm="linf", cutoff=cutoff, seed=seed, device=device)
     return ProofResult(**vars(found))

@@ -39,7 +39,9 @@ class Exact:
 
     def run(self, search: Search) -> None:
         clean = filled(search.victim, search.clean)
-        self.read = self.read or (trace := traced(search.victim, clean[:1]), network_of(trace))
+        if self.read is None:
+            trace = traced(search.victim, clean[:1])
+            self.read = trace, network_of(trace, search.victim.offset)
         trace, network = self.read
         if self.first:
             self.first.run(search)

@@ -71,8 +71,8 @@ def traced(victim: Victim, row: Tensor) -> Trace:
     return Trace((lambda x: model.network(model.scaled(x))) if _fills(model) else model, row.to(victim.dtype))
 
 
-def network_of(trace: Trace) -> Network:
-    """The matrices, from running the trace forwards. Gradients would miss what is detached."""
+def network_of(trace: Trace, offset: float) -> Network:
+    """The matrices, with `offset` on the last logit. They come from forward runs: gradients miss what is detached."""
     sizes = [node.meta["val"].numel() for node in (trace.source, *trace.relus)]
     if (units := sum(sizes[1:])) > MAX_UNITS:
         raise NotReluError(f"has {units:,} units, past the limit of {MAX_UNITS:,}")
@@ -94,6 +94,7 @@ def network_of(trace: Trace) -> Network:
     weights = (torch.vmap(affine, out_dims=1, chunk_size=256)(positions) - biases[:, None]) / LONG_STEP
     if not weights.isfinite().all():
         raise NotReluError("has weights that are not finite")
+    biases[-1] += offset
     layers = [slice(*ends) for ends in pairwise(accumulate(sizes))]
     return Network(weights.cpu().numpy(), biases.cpu().numpy(), sizes[0], layers)
 

@@ -1,7 +1,7 @@
 """The operations that a classifier runs on one row, if each is affine or a ReLU."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, fx
@@ -22,7 +22,8 @@ PRODUCTS = {"mul", "mm", "mv", "bmm", "addmm"}  # affine while only one factor d
 SOFTMAX = {"_softmax", "_log_softmax"}  # at the very end, they keep the order of the classes
 # These hand out a tensor's memory. While tracing they need not fail, and what they give would become a constant.
 EXITS = {"numpy", "__array__", "__dlpack__", "tolist", "data_ptr", "storage", "untyped_storage", "apply_"}
-_WITH_SIGNS = {
+# Written as sums of multiples, so that every sign is a constant's.
+_SUBTRACTIONS: dict[Any, Any] = {
     aten.neg.default: lambda x: x * -1,
     aten.sub.Tensor: lambda a, b, alpha=1: a + b * -alpha,
     aten.rsub.Scalar: lambda a, b, alpha=1: a * -alpha + b,
@@ -68,7 +69,8 @@ def _record(function: Callable[[Tensor], Tensor], row: Tensor) -> fx.GraphModule
     from torch._decomp import get_decompositions  # both are slow to import
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    watch, table = _Watch(), get_decompositions(_BATCH_NORMS) | _WITH_SIGNS
+    table: dict[Any, Any] = get_decompositions(_BATCH_NORMS) | _SUBTRACTIONS
+    watch = _Watch()
 
     def watched(x: Tensor) -> Tensor:
         with watch:
@@ -160,7 +162,7 @@ class Trace:
             return constant.abs() if unsigned and signed else constant
 
         options = {key: value for key, value in node.kwargs.items() if key != "dtype"}
-        arguments, options = fx.node.map_aggregate((node.args, options), argument)
+        arguments, options = cast(Any, fx.node.map_aggregate((node.args, options), argument))
         if name == "copy":
             return arguments[1].expand_as(arguments[0]).contiguous()
         return arguments[0] if name in SOFTMAX else node.target(*arguments, **options)  # type: ignore[operator]
