@@ -148,10 +148,11 @@ def test_a_model_with_one_answer_never_passes():
 
 def test_the_verdict_is_never_given_at_a_budget_that_lets_nothing_change():
     answers = (DATA[list("abc")] > 0).assign(y=(DATA["b"] < 0))
-    found = run(None, answers, None, epsilons=[0.5, 2])
+    schema = tabular.Schema({name: {"type": "category", "values": [False, True]} for name in "abc"})
+    found = run(None, answers, schema, epsilons=[0.5, 2])
     assert (found.budget, found.at(0)["robust_accuracy"], robust(found)) == (2, 1, 0)
     with pytest.raises(InputError, match=r"no feature can change for less than 1\.414"):
-        run(None, answers, None, budget=1)
+        run(None, answers, schema, budget=1)
 
 
 @pytest.mark.parametrize("norm", ["l2", "linf"])
@@ -251,7 +252,7 @@ def test_a_proof_or_a_defence_that_cannot_be_had_is_refused(options, cause):
 
 
 TEXTS = ("data", "target", "schema", "model", "ignore", "only_class", "norm", "defences", "device")
-NUMBERS = ("budget", "threshold", "epsilons", "rows", "effort", "proof_seconds", "seed")
+NUMBERS = ("budget", "threshold", "epsilons", "rows", "effort", "proof_seconds", "cutoff", "seed")
 WRONG = [(name, value) for name in TEXTS for value in (7, 0.5, ["a"], "x" * 5000)]
 WRONG += [(name, value) for name in NUMBERS for value in ("1", True, -1, float("nan"), 10**400, [[1]])]
 WRONG += [(name, value) for name in ("decimal", "encoding") for value in (7, True, ["a"], "", "x" * 5000)]

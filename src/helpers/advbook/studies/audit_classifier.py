@@ -12,17 +12,25 @@ import pandas as pd
 from advbook import tabular
 from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.devices import resolve_device
-from advbook.core.errors import InputError, choose, is_number, positive_number, whole_number
+from advbook.core.errors import InputError, choose, fraction, is_number, positive_number, whole_number
 from advbook.core.seeds import seeded
 from advbook.data.loans import load_embedded_loans
 from advbook.studies import audit_classifier_defences
-from advbook.studies.audit_classifier_findings import MOST_SCORED, Findings, least_budgets
-from advbook.studies.audit_classifier_model import effects, quality_of, scores_of, within_its_means
+from advbook.studies.audit_classifier_confirmation import Round, confirmed
+from advbook.studies.audit_classifier_findings import MOST_SCORED, Findings
+from advbook.studies.audit_classifier_model import effects, quality_of, within_its_means
+from advbook.studies.audit_classifier_reach import (
+    Switches,
+    decisions,
+    is_out_of_reach,
+    least_budgets,
+    within_reach,
+)
 from advbook.studies.audit_rows import Subject, spelt_as, subject
 from advbook.studies.named import load_named
 from advbook.tabular.attacks import commonest_fault
 from advbook.tabular.features import REACH
-from advbook.tabular.victims import victim_of
+from advbook.tabular.victims import takes_frames, victim_of
 
 EPSILONS, BUDGET = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0), 0.5
 MOST_BUDGETS, MOST_EFFORT = 100, 1000
@@ -36,6 +44,7 @@ def audit(
     *,
     schema: str | Path | tabular.Schema | None = None,
     model: Any = None,
+    cutoff: float | None = None,
     ignore: str | None = None,
     budget: float | None = None,
     threshold: float | None = None,
@@ -57,7 +66,8 @@ def audit(
     The arguments are the parameters of the notebook `audit_classifier`. `data` may also be a DataFrame,
     `schema` a `Schema`, and `model` the object itself.
     """
-    method, epsilons = tabular.Auto(whole_number("effort", effort, most=MOST_EFFORT)), _curve(epsilons)
+    effort, epsilons = whole_number("effort", effort, most=MOST_EFFORT), _curve(epsilons)
+    cutoff = None if cutoff is None else fraction("cutoff", cutoff)
     _check_numbers(norm, budget, threshold, rows, proof_seconds)
     resolve_device(device)
     target, ignore, only = _name("target", target), _name("ignore", ignore), _name("only_class", only_class)
@@ -65,7 +75,7 @@ def audit(
     model = _model(model, seed)
     if data is not None:
         file = {"sheet": _name("sheet", sheet), "decimal": decimal, "encoding": encoding}
-        case = subject(data, target, schema, model, ignore, **file)
+        case = within_reach(subject(data, target, schema, model, ignore, **file), BUDGET)
     elif any(
         given is not None for given in (target, schema, model, threshold, ignore, sheet, decimal, encoding)
     ):
@@ -79,11 +89,11 @@ def audit(
     budget = _budget(case.schema, norm, budget, epsilons)
     violations, lots = _violations(case), case.lots(seed)
     held_out = lots[~violations.any(axis=1)].sort_values(kind="stable").index
-    training = held_out[:0]
+    method, training = tabular.Auto(effort, donors=case.rows.loc[held_out]), held_out[:0]
     if model is None:
         training, held_out = _split(case.labels[held_out], lots[held_out])
         model = audit_classifier_defences.trained(case, training, seed=seed, device=device)
-    with seeded(seed), victim_of(model, case.schema, case.rows, device) as victim:
+    with seeded(seed), victim_of(model, case.schema, case.rows, device, cutoff) as victim:
         quality = quality_of(victim, case, held_out[:MOST_SCORED])
         if not len(training) and not quality.has_skill:
             raise InputError(
@@ -95,26 +105,45 @@ def audit(
         chosen = _of_class(case.labels[held_out], only)
         usual = ROWS_WITH_GRADIENTS if victim.has_gradients else ROWS_WITHOUT
         chosen = chosen[: rows or (ROWS_WITH_PROOFS if proof_seconds else usual)].sort_values()
-        problem = model, case.rows.loc[chosen], case.labels[chosen], case.schema, [0, budget, *epsilons]
+        attacked, labels = case.rows.loc[chosen], case.labels[chosen]
+        problem = model, attacked, labels, case.schema, [0, budget, *epsilons]
+        options: dict[str, Any] = {"cutoff": cutoff, "device": device}
         if proof_seconds:
             result: tabular.AttackResult = tabular.prove(
-                *problem, seconds=proof_seconds, first=method, seed=seed, device=device
+                *problem, seconds=proof_seconds, first=method, seed=seed, **options
             )
         else:
-            result = tabular.attack(*problem, method=method, norm=norm, seed=seed, device=device)
-        scores = scores_of(victim, case.schema, result.adversarial(result.epsilons[-1]))
-        shares = effects(victim, result, case.labels[chosen], budget)
-    only_class, defended = None if only_class is None else case.labels[chosen].tolist()[0], pd.DataFrame()
+            result = tabular.attack(*problem, method=method, norm=norm, seed=seed, **options)
+
+        def again(left: pd.Index, effort: int, seed: int) -> tabular.AttackResult:
+            problem = model, attacked.loc[left], labels[left], case.schema, budget
+            return tabular.attack(
+                *problem, method=replace(method, effort=effort), norm=norm, seed=seed, **options
+            )
+
+        rounds = list[Round]()
+        if threshold is not None and quality.is_informative:
+            result, rounds = confirmed(result, again, budget, threshold, effort, seed)
+        attacked_as = decisions(victim, case.schema, result.adversarial(result.epsilons[-1]))
+        shares = effects(victim, result, labels, budget)
+        switches = Switches.of(victim, case.schema, attacked, labels, norm, budget)
+    only_class, defended = None if only_class is None else labels.tolist()[0], pd.DataFrame()
     if kinds:
-        parts = (training, held_out) if len(training) else _split(case.labels[held_out], lots[held_out])
-        trial = audit_classifier_defences.Trial(case, *parts, budget, norm, only_class, effort, seed, device)
+        train, test = (training, held_out) if len(training) else _split(case.labels[held_out], lots[held_out])
+        # The cutoff of the user's own model says nothing about a network trained here.
+        settings = budget, norm, only_class, method, cutoff if len(training) else None, seed, device
+        trial = audit_classifier_defences.Trial(case, train, test, *settings)
         defended = trial.compared(kinds, rows)
     return Findings(
         case=case,
         result=result,
-        attacked_as=pd.Series(pd.Index(victim.classes)[scores.argmax(1)], chosen),
+        attacked_as=attacked_as,
         effects=shares,
+        switches=switches,
+        confirmation=rounds,
         quality=quality,
+        classes=victim.classes,
+        cutoff=cutoff,
         violations=violations,
         trained_on=len(training),
         queries=None if victim.has_gradients else method.most_queries(case.schema, norm),
@@ -163,10 +192,10 @@ def _model(model: Any, seed: int) -> Any:
     if isinstance(model, str):
         with seeded(seed):
             model = load_named(model)
-    if model is not None and not callable(model) and not hasattr(model, "predict_proba"):
+    if model is not None and not callable(model) and not takes_frames(model):
         raise InputError(
-            "model must be module:function, and give an object with predict_proba or a function from a tensor "
-            f"to logits, not {type(model).__name__}."
+            "model must be module:function, and give an object with predict_proba or decision_function, or "
+            f"a function from a tensor to logits, not {type(model).__name__}."
         )
     return model
 
@@ -184,9 +213,9 @@ def _budget(schema: tabular.Schema, norm: str, given: float | None, epsilons: tu
     least = least_budgets(schema, norm).min()
     if least == np.inf:
         raise InputError("The schema lets no feature change, so there is nothing to attack.")
-    if given is not None and given < least:
+    if given is not None and is_out_of_reach(least, given):
         raise InputError(f"budget is {given:g}, but no feature can change for less than {least:.4g}.")
-    if given is None and least > BUDGET:
+    if given is None and is_out_of_reach(least, BUDGET):
         return min((epsilon for epsilon in epsilons if epsilon >= least), default=float(np.ceil(least)))
     return float(given or BUDGET)
 

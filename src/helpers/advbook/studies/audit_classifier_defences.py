@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from advbook import tabular
 from advbook.core.errors import choose
-from advbook.studies.audit_classifier_findings import MOST_SCORED, Quality
+from advbook.studies.audit_classifier_findings import MOST_SCORED
+from advbook.studies.audit_classifier_model import quality_of
+from advbook.studies.audit_classifier_reach import decisions
 from advbook.studies.audit_rows import Subject
 from advbook.studies.tabular_defences import KINDS, STANDARD, judged
+from advbook.tabular.victims import victim_of
 
 ROWS = 300
 
@@ -52,7 +54,8 @@ class Trial:
     budget: float
     norm: str
     only_class: Any
-    effort: int
+    method: tabular.Auto
+    cutoff: float | None
     seed: int
     device: str
 
@@ -74,12 +77,16 @@ class Trial:
         case, scored = self.case, self.held_out[:MOST_SCORED]
         options: dict[str, Any] = {"seed": self.seed, "device": self.device}
         model = trained(case, self.training, adversary=adversary, **options)
-        logits = model(case.schema.encode(case.rows.loc[scored], torch.float64)).detach().numpy()
-        quality = Quality.of(logits, case.labels[scored], model.classes_)
+        with victim_of(model, case.schema, case.rows, self.device, self.cutoff) as victim:
+            quality = quality_of(victim, case, scored)
+            correct = case.labels[scored] == decisions(victim, case.schema, case.rows.loc[scored])
         problem = model, case.rows.loc[victims], case.labels[victims], case.schema, [0, self.budget]
+        options |= {"norm": self.norm, "cutoff": self.cutoff}
         table = judged(
-            case.labels[scored] == pd.Index(model.classes_)[logits.argmax(1)],
-            lambda method: tabular.attack(*problem, method=method, norm=self.norm, **options),
-            self.effort,
+            correct,
+            lambda method: tabular.attack(
+                *problem, method=replace(method, donors=self.method.donors), **options
+            ),
+            self.method.effort,
         )
         return table.assign(auc=quality.auc, informative=quality.is_informative)

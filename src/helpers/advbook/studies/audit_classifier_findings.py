@@ -12,21 +12,13 @@ from scipy.stats import binomtest, mannwhitneyu
 
 from advbook import tabular
 from advbook.core.errors import InputError
+from advbook.studies.audit_classifier_confirmation import Round
+from advbook.studies.audit_classifier_reach import Switches, is_out_of_reach, least_budgets
 from advbook.studies.audit_rows import Subject
+from advbook.tabular.expressions import columns_read
 from advbook.tabular.result import FALLEN
 
 SIGNIFICANCE, MOST_SCORED = 0.01, 20_000
-
-
-def least_budgets(schema: tabular.Schema, norm: str) -> pd.Series:
-    """The budget below which each feature cannot change: 0 for a real number, infinite for one that is fixed."""
-    steps = {"real": 0, "integer": 1, "category": math.sqrt(2) if norm == "l2" else 1}
-    fixed = {
-        name: not f.mutable or (len(f.values) < 2 and f.min == f.max) for name, f in schema.features.items()
-    }
-    return pd.Series(
-        {name: np.inf if fixed[name] else steps[f.type] / f.unit for name, f in schema.features.items()}
-    )
 
 
 @dataclass(frozen=True)
@@ -88,7 +80,11 @@ class Findings:
     result: tabular.AttackResult
     attacked_as: pd.Series  # the class that the model gives to each row once attacked
     effects: pd.Series  # each feature's share of what the examples within the budget do to the model
+    switches: Switches
+    confirmation: list[Round]  # empty where no pass was at stake
     quality: Quality
+    classes: list[Any]
+    cutoff: float | None
     violations: pd.DataFrame
     trained_on: int  # 0 for the user's own model
     queries: int | None  # the most for one row and budget, where there are no gradients
@@ -127,11 +123,16 @@ class Findings:
         return self.robustness.set_index("epsilon").loc[epsilon]
 
     @property
+    def meets_threshold(self) -> bool:
+        """Whether there is a threshold, and robust accuracy at the budget reaches it."""
+        return self.threshold is not None and bool(self.at(self.budget)["robust_accuracy"] >= self.threshold)
+
+    @property
     def passed(self) -> bool | None:
-        """Whether robust accuracy at the budget reaches the threshold, if there is one."""
+        """Whether the model meets the threshold, if there is one, and a last further attack added nothing."""
         if self.threshold is None:
             return None
-        return bool(self.quality.is_informative and self.at(self.budget)["robust_accuracy"] >= self.threshold)
+        return self.meets_threshold and bool(self.confirmation) and not self.confirmation[-1].added
 
     @property
     def first_budget_below(self) -> float | None:
@@ -143,12 +144,14 @@ class Findings:
     def units(self) -> pd.DataFrame:
         """What the budget lets each feature do, if it is all spent on that one."""
         schema, lines = self.case.schema, []
-        for name, least in least_budgets(schema, self.norm).items():
+        budgets = least_budgets(schema, self.norm)
+        out_of_reach = is_out_of_reach(budgets, self.budget)
+        for name, least in budgets.items():
             feature = schema.features[name]
             scale = feature.unit
             reach = min(self.budget * scale, feature.span)
             reach = math.floor(reach * (1 + 1e-12)) if feature.type == "integer" else reach
-            if least > self.budget:
+            if out_of_reach[name]:
                 reach, words = (
                     0,
                     "nothing: it is fixed" if least == np.inf else f"nothing below ε = {least:.3g}",
@@ -159,6 +162,17 @@ class Findings:
                 words = f"± {figure(reach)}"
             lines.append((name, feature.type, scale, reach, words))
         return pd.DataFrame(lines, columns=["feature", "type", "scale", "largest_change", "in_words"])
+
+    @cached_property
+    def rules(self) -> pd.DataFrame:
+        """Each `rule` that every example keeps, its `tolerance`, and the mutable features that it `binds`."""
+        schema, lines = self.case.schema, []
+        mutable = {name: schema.slices[name] for name, feature in schema.features.items() if feature.mutable}
+        for rule in schema.rules:
+            read = columns_read(rule.condition)
+            bound = [name for name, place in mutable.items() if read & set(range(place.start, place.stop))]
+            lines.append((rule.text, rule.tolerance, bound))
+        return pd.DataFrame(lines, columns=["rule", "tolerance", "binds"])
 
     def _sizes(self, epsilon: float) -> pd.DataFrame:
         """How far the attack moved each feature of each row, in its own units."""

@@ -9,6 +9,29 @@ from advbook.studies.audit_classifier_findings import Findings, figure
 from advbook.tabular.attacks import commonest_fault
 
 _NORMS = {"l2": "L2", "linf": "L∞"}
+MOST_NAMED = 10  # features in the headline
+
+
+def _listed(names: list[str], joint: str = "and") -> str:
+    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _out_of_reach(found: Findings) -> str:
+    names, left = found.switches.features["feature"].tolist(), found.switches.accuracy
+    if left is None:
+        return ""
+    rest = [f"{len(names) - MOST_NAMED} more"] * (len(names) > MOST_NAMED)
+    effect = "changes no right answer"
+    if left < found.at(0)["robust_accuracy"]:
+        effect = f"cuts the accuracy to {left:.1%}"
+    return (
+        f" The budget cannot move {_listed(names[:MOST_NAMED] + rest, 'or')}: one switch of "
+        f"{'it' if len(names) == 1 else 'one of them'}, with no other change, {effect}."
+    )
 
 
 def _headline(found: Findings) -> str:
@@ -17,13 +40,19 @@ def _headline(found: Findings) -> str:
     if not found.quality.is_informative:
         fault = "gives every row the same class" if found.quality.has_skill else "is no better than chance"
         return f"{gate}The model {fault}, so the figures below say nothing of its robustness."
+    if found.meets_threshold and not found.passed:
+        gate += f"After {_count(len(found.confirmation), 'more round')} the attack was still breaking rows. "
     whose = "" if found.only_class is None else f" on the class “{found.only_class}”"
     if attacked == clean:
-        return f"{gate}No change within a budget of {found.budget:g} lowered the model's accuracy{whose}, {clean:.1%}."
-    return (
-        f"{gate}Changes within a budget of {found.budget:g} cut the model's accuracy{whose} from {clean:.1%} "
-        f"to {attacked:.1%}."
-    )
+        effect = (
+            f"No change within a budget of {found.budget:g} lowered the model's accuracy{whose}, {clean:.1%}."
+        )
+    else:
+        effect = (
+            f"Changes within a budget of {found.budget:g} cut the model's accuracy{whose} from {clean:.1%} "
+            f"to {attacked:.1%}."
+        )
+    return gate + effect + _out_of_reach(found)
 
 
 def _result(found: Findings) -> str:
@@ -64,8 +93,7 @@ def _meaning(found: Findings) -> str:
     free = units.index[units["largest_change"] != 0]
     used = [name for name in found.features["feature"] if name in free]
     reaches = [f"{name} ({units.at[name, 'in_words']})" for name in (used or list(free))[:3]]
-    joint = " and " if found.norm == "linf" else " or "
-    listed = joint.join(filter(None, [", ".join(reaches[:-1]), *reaches[-1:]]))
+    listed = _listed(reaches, "and" if found.norm == "linf" else "or")
     text = f"That budget ({_NORMS[found.norm]}) is enough to change {listed}"
     text += ", on which the attack relies most." if used else "."
     if len(free) < len(units):
@@ -89,12 +117,37 @@ def _gate(found: Findings) -> str:
     return text
 
 
+def _confirmation(found: Findings) -> str:
+    if not found.confirmation:
+        return ""
+    first, last = found.confirmation[0], found.confirmation[-1]
+    if not first.attacked:
+        return "No row was left for a further attack to break."
+    text = (
+        f"The first attack left enough rows to pass, so the audit attacked the {_count(first.attacked, 'row')} left "
+        f"again, at effort {first.effort} and with a new seed in each round. "
+    )
+    if len(found.confirmation) > 1:
+        added = sum(one.added for one in found.confirmation)
+        text += f"{len(found.confirmation)} rounds broke {_count(added, 'more row')}, and the last"
+    else:
+        text += "The one round"
+    text += f" added {_count(last.added, 'broken row') if last.added else 'none'}."
+    if found.meets_threshold and last.added:
+        text += (
+            " A pass needs a round that adds none, and no more rounds are run: raise effort, and run again."
+        )
+    return text
+
+
 def _basis(found: Findings) -> str:
     case, invalid = found.case, found.invalid["row"].nunique()
     if found.trained_on:
         text = f"The model is a network trained here on {found.trained_on:,} other rows of {case.source}."
     else:
         text = f"The model is yours, and the verdict holds only if it was not trained on the rows of {case.source}."
+    if found.cutoff is not None:
+        text += f" It answers “{found.classes[1]}” where that class has a probability of at least {found.cutoff:g}."
     if invalid:
         text += (
             f" {invalid:,} of the {len(case.rows):,} rows break the schema, and took no part. "
@@ -107,7 +160,7 @@ def _basis(found: Findings) -> str:
 
 def verdict(found: Findings) -> str:
     """A headline, and then a line for each paragraph."""
-    parts = (part(found) for part in (_headline, _result, _proof, _meaning, _gate, _basis))
+    parts = (part(found) for part in (_headline, _result, _proof, _meaning, _gate, _confirmation, _basis))
     return "\n".join(" ".join(part.split()) for part in parts if part)
 
 
@@ -167,6 +220,19 @@ def units(found: Findings) -> pd.DataFrame:
     return table.rename(columns={"in_words": f"change allowed at ε = {found.budget:g}"})
 
 
+def switches(found: Findings) -> pd.DataFrame:
+    """`found.switches.features`, to be read."""
+    names = {"least_budget": "least ε that moves it", "accuracy_after_switch": "accuracy after one switch"}
+    return found.switches.features.rename(columns=names)
+
+
+def rules(found: Findings) -> pd.DataFrame:
+    """`found.rules`, to be read."""
+    binds = [", ".join(names) or "none: it reads only fixed features" for names in found.rules["binds"]]
+    table = found.rules.assign(tolerance=found.rules["tolerance"].map(figure), binds=binds)
+    return table.rename(columns={"binds": "mutable features that it binds"})
+
+
 def account(found: Findings) -> list[str]:
     """What became of every row and column, and where the schema came from."""
     case, invalid = found.case, found.invalid["row"].nunique()
@@ -182,10 +248,8 @@ def account(found: Findings) -> list[str]:
         *case.notes,
     ]
     if not case.draft:
-        return [
-            *lines,
-            f"The schema has {len(case.schema.features)} features and {len(case.schema.rules)} rules.",
-        ]
+        features, rules = _count(len(case.schema.features), "feature"), _count(len(found.rules), "rule")
+        return [*lines, f"The schema has {features} and {rules}."]
     return [
         *lines,
         "No schema was given, so the one below was drafted. The command saves it beside this report as "
@@ -208,9 +272,14 @@ def summary(found: Findings) -> dict[str, Any]:
         "norm": found.norm,
         "budget": found.budget,
         "threshold": found.threshold,
+        "cutoff": found.cutoff,
         "clean_accuracy": found.at(0)["robust_accuracy"],
         **line[["robust_accuracy", "low", "high"]],
         "first_budget_below_threshold": found.first_budget_below,
+        "confirmation": [asdict(one) for one in found.confirmation],
+        "out_of_reach": found.switches.features,
+        "accuracy_after_switch": found.switches.accuracy,
+        "rules": found.rules,
         "query_budget": found.queries,
         "rows": {
             "read": len(case.rows),

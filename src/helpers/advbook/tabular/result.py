@@ -1,7 +1,8 @@
 """What an attack found."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar
 
@@ -84,3 +85,12 @@ class AttackResult:
 
     def __repr__(self) -> str:
         return self.counts.join(self.robust_accuracy).to_string()
+
+
+def merged(result: AttackResult, other: AttackResult, positions: np.ndarray) -> AttackResult:
+    """`result` with each example of `other` that needs a smaller budget. `other` attacked its rows at `positions`."""
+    ours, theirs = deepcopy(result._findings), other._findings
+    better = np.flatnonzero(theirs.budgets < ours.budgets[positions])
+    for name in ("points", "budgets", "norms"):
+        getattr(ours, name)[positions[better]] = getattr(theirs, name)[better]
+    return replace(result, _findings=ours)
