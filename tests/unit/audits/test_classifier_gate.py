@@ -57,7 +57,7 @@ def test_what_the_further_rounds_find_counts_everywhere(monkeypatch):
     near = found.examples.query("epsilon == 0.5")
     assert len(near) == 8 and near["predicted_class"].eq(0).all() and near["norm"].eq(0.5).all()
     assert near["x"].tolist() == pytest.approx((POINTS["x"][near["row"]] - 0.5).tolist())
-    assert "3 rounds broke 6 more rows, and the last added none." in words.verdict(found)
+    assert "3 rounds broke 6 more rows, and the last added no broken row." in words.verdict(found)
 
 
 def test_a_round_can_turn_a_pass_into_a_failure(monkeypatch):

@@ -125,14 +125,14 @@ def _confirmation(found: Findings) -> str:
         return "No row was left for a further attack to break."
     text = (
         f"The first attack left enough rows to pass, so the audit attacked the {_count(first.attacked, 'row')} left "
-        f"again, at effort {first.effort} and with a new seed in each round. "
+        f"again, at effort {first.effort} and with a new seed. "
     )
     if len(found.confirmation) > 1:
         added = sum(one.added for one in found.confirmation)
-        text += f"{len(found.confirmation)} rounds broke {_count(added, 'more row')}, and the last"
+        text += f"Its {len(found.confirmation)} rounds broke {_count(added, 'more row')}, and the last"
     else:
-        text += "The one round"
-    text += f" added {_count(last.added, 'broken row') if last.added else 'none'}."
+        text += "That round"
+    text += f" added {_count(last.added, 'broken row') if last.added else 'no broken row'}."
     if found.meets_threshold and last.added:
         text += (
             " A pass needs a round that adds none, and no more rounds are run: raise effort, and run again."
