@@ -13,6 +13,7 @@ from advbook.core.errors import InputError
 from advbook.data import grids
 from advbook.data.series import read_series
 from advbook.data.tables import read_table
+from advbook.tabular.drafting import draft
 
 RNG = np.random.default_rng(0)
 CLEAN = pd.DataFrame(
@@ -268,3 +269,24 @@ def test_what_is_past_a_limit_is_refused(file, tmp_path, monkeypatch):
     monkeypatch.setattr(grids, "MAX_BYTES", 100)
     with pytest.raises(InputError, match="more than 100 bytes"):
         read_table(file(text()))
+
+
+def test_references_among_plain_digits_are_text_but_slips_and_units_are_errors(tmp_path):
+    def read(odd):
+        cells = [odd(k) or str(1000 + 7 * k) for k in range(100)]
+        pd.DataFrame({"ticket": cells, "fare": np.arange(100) / 8}).to_csv(tmp_path / "rows.csv", index=False)
+        return read_table(tmp_path / "rows.csv")
+
+    table = read(lambda k: f"PC {k}17" * (k % 4 == 0))
+    assert table["ticket"].tolist()[:2] == ["PC 017", "1007"]
+    assert "like an identifier" in draft(table).left_out["ticket"]
+    for odd in (lambda k: f"{k}O5" * (k in (11, 12)), lambda k: f"{k}0 kg" * (k % 4 == 1)):
+        with pytest.raises(InputError, match="not a number"):
+            read(odd)
+
+
+def test_padding_is_kept_on_request_and_a_quoted_cell_stays_whole(tmp_path):
+    (tmp_path / "rows.csv").write_text('age, job\n31, cook  \n42, "clerk, senior"\n53,\n')
+    table = read_table(tmp_path / "rows.csv", text=["job"], padded=True)
+    assert table["age"].tolist() == [31, 42, 53]
+    assert table["job"].fillna("gap").tolist() == [" cook  ", "clerk, senior", "gap"]

@@ -96,3 +96,20 @@ def test_a_missing_or_legacy_encoded_file_is_refused(tmp_path):
         Schema.read(tmp_path / "absent.yml")
     with pytest.raises(InputError, match="save it as UTF-8"):
         read(tmp_path, TEXT, "cp1252")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_an_item_that_yaml_would_fold_into_the_one_above_is_refused(encoding, tmp_path):
+    def read(text):
+        head = "features:\n  a: {type: real, min: 0, max: 9}\n  b: {type: real, min: 0, max: 9}\n"
+        (tmp_path / "schema.yml").write_text(head + text, encoding=encoding)
+        return [rule.text for rule in Schema.read(tmp_path / "schema.yml").rules]
+
+    for text in (
+        "constraints:\n  - a >= 2\n   - b <= a\n",
+        "constraints:\n  - rule: a >= 2\n      - b <= a\n",
+        "  c:\n    {type: category, values: [x\n      - y]}\n",
+    ):
+        with pytest.raises(InputError, match="line 6 starts with a dash"):
+            read(text)
+    assert read('constraints:\n  - "a >= 2\n   - b"\n  - a <= 1 +\n    b\n') == ["a >= 2 - b", "a <= 1 + b"]

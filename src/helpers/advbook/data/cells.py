@@ -1,7 +1,6 @@
 """The table in a user's file: its header and its cells, before they are read as numbers or times."""
 
 import re
-import unicodedata
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -13,16 +12,12 @@ import pyarrow
 from python_calamine import CalamineError
 
 from advbook.core.errors import InputError, choose
+from advbook.core.names import plain
 from advbook.data import grids
 from advbook.data.numbers import MISSING, Notation, as_text
 
 _MONTH = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d", re.IGNORECASE)
 _MOST_TITLE_ROWS = 50
-
-
-def plain(name: object) -> str:
-    """A name without the case and the spacing that people vary."""
-    return "_".join(unicodedata.normalize("NFC", str(name)).casefold().split())
 
 
 def find_column(columns: Iterable[str], name: str, asker: str) -> str:
@@ -58,8 +53,10 @@ class Cells:
         return Notation(self.frame[list(columns)], self.decimal, self.usual_decimal)
 
 
-def read_cells(path: str | Path, sheet: str | None, decimal: str | None, encoding: str | None) -> Cells:
-    """Read a CSV, Excel or Parquet file. Only Parquet gives anything but text."""
+def read_cells(
+    path: str | Path, sheet: str | None, decimal: str | None, encoding: str | None, padded: bool = False
+) -> Cells:
+    """Read a CSV, Excel or Parquet file. Only Parquet gives anything but text, which is `padded` if asked."""
     path = Path(path).expanduser()
     if decimal is not None:
         choose("decimal", decimal, dict.fromkeys(".,"))
@@ -75,11 +72,14 @@ def read_cells(path: str | Path, sheet: str | None, decimal: str | None, encodin
             return Cells(_numbered(path, frame.set_axis(frame.index + 1)), [], decimal, ".", typed=True)
         if path.suffix.lower() in grids.WORKBOOKS:
             rows, delimiter = grids.sheet_rows(path, sheet, decimal or "."), ","
+            written = rows
         else:
-            rows, delimiter = grids.csv_rows(path, encoding)
+            rows, written, delimiter = grids.csv_rows(path, encoding, padded)
     except (OSError, CalamineError, pyarrow.ArrowException, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read the data file {path}: {error}") from None
-    return Cells(*_below_header(path, rows), decimal, "." if delimiter == "," else None)
+    return Cells(
+        *_below_header(path, rows, written if padded else []), decimal, "." if delimiter == "," else None
+    )
 
 
 def _is_word(cell: str) -> bool:
@@ -104,7 +104,9 @@ def _header_position(grid: pd.DataFrame, filled: np.ndarray) -> int:
     return at
 
 
-def _below_header(path: Path, rows: list[list[str]]) -> tuple[pd.DataFrame, list[str]]:
+def _below_header(
+    path: Path, rows: list[list[str]], written: list[list[str]]
+) -> tuple[pd.DataFrame, list[str]]:
     grid = pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=object)
     grid = pd.DataFrame({place: as_text(column) for place, column in grid.items()})
     filled = (grid != "").to_numpy(bool)
@@ -130,6 +132,13 @@ def _below_header(path: Path, rows: list[list[str]]) -> tuple[pd.DataFrame, list
     ]
     if empty := body.index[-1] - header.name - len(body):
         notes.append(f"Empty rows passed over: {empty:,}.")
+    if written:
+        cells = (
+            pd.DataFrame(written, index=range(1, len(written) + 1), dtype=object)
+            .reindex_like(body)
+            .fillna("")
+        )
+        body = cells.where(cells.apply(as_text) == body, body)
     return body.set_axis(_names(path, header[body.columns].tolist()), axis=1), notes
 
 

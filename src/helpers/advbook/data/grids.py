@@ -39,8 +39,8 @@ def _bounded(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
     return kept
 
 
-def csv_rows(path: Path, encoding: str | None) -> tuple[list[list[str]], str]:
-    """The rows of a text file, and its delimiter."""
+def csv_rows(path: Path, encoding: str | None, padded: bool) -> tuple[list[list[str]], list[list[str]], str]:
+    """The rows of a text file, if `padded` also with the spaces that start its cells, and its delimiter."""
     try:
         "".encode("utf-8" if encoding is None else encoding)
     except (LookupError, TypeError, ValueError):
@@ -60,7 +60,8 @@ def csv_rows(path: Path, encoding: str | None) -> tuple[list[list[str]], str]:
         io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
     )
     try:
-        return _bounded(path, reader), delimiter
+        written = csv.reader(io.StringIO(text if padded else "", newline=""), delimiter=delimiter)
+        return _bounded(path, reader), _bounded(path, written), delimiter
     except csv.Error as error:
         raise InputError(
             f"{path} has a quotation mark out of place on or before line {reader.line_num} ({error})."

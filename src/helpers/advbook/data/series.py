@@ -5,8 +5,9 @@ from pathlib import Path
 import pandas as pd
 
 from advbook.core.errors import InputError, choose
+from advbook.core.names import plain
 from advbook.data import grids
-from advbook.data.cells import find_columns, plain, read_cells
+from advbook.data.cells import find_columns, read_cells
 from advbook.data.numbers import Written, as_text
 from advbook.data.spellings import folded, refuse_two_spellings
 from advbook.data.times import formats, read_times

@@ -6,10 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from advbook.data.cells import plain, read_cells
-from advbook.data.numbers import Notation
+from advbook.core.names import plain
+from advbook.data.cells import read_cells
+from advbook.data.numbers import Notation, Written
 
 _MOST_CODES = 12  # numbers of so few kinds, beside words, are the codes of a category: 1, 2, 3, "4 or more"
+_LEAST_REFERENCES = 5
 
 
 def read_table(
@@ -21,6 +23,7 @@ def read_table(
     text: Iterable[str] = (),
     numbers: Iterable[str] = (),
     only: Iterable[str] | None = None,
+    padded: bool = False,
 ) -> pd.DataFrame:
     """Read a table of numbers, truth values and text, with NaN for what is missing.
 
@@ -35,8 +38,9 @@ def read_table(
         text: Columns to leave as text, even if they look like numbers.
         numbers: Columns that must be numbers.
         only: If given, every other column is left as text.
+        padded: Whether the columns that `text` or `only` leave as text keep the spaces around their values.
     """
-    cells = read_cells(path, sheet, decimal, encoding)
+    cells = read_cells(path, sheet, decimal, encoding, padded)
     table, numeric = cells.frame, set(map(plain, numbers))
     read = set(map(plain, table if only is None else only)) - set(map(plain, text))
     if not cells.typed:
@@ -51,6 +55,14 @@ def _words(column: pd.Series) -> pd.Series:
     return column.astype(object).where(column != "", np.nan).infer_objects()
 
 
+def _are_references(column: Written) -> bool:
+    """Whether plain digits stand beside references such as "PC 17599", too many to be slips of typing."""
+    others = column.text[column.present & ~column.numeric].drop_duplicates()
+    references = (others.str.contains("[A-Z]") & others.str.contains(r"\d\d")).sum()
+    enough = references >= max(_LEAST_REFERENCES, len(others) / 2, column.text.nunique() / 50)
+    return bool(enough and column.text[column.numeric].str.isdigit().all())
+
+
 def _typed(notation: Notation, name: str, is_number: bool) -> pd.Series:
     column = notation.written[name]
     present, numeric, lower = column.present, column.numeric, column.text.str.lower()
@@ -61,6 +73,6 @@ def _typed(notation: Notation, name: str, is_number: bool) -> pd.Series:
         return notation.numbers(name)
     is_code = column.text.str.fullmatch(r"0\d+").any()  # such as the postcode 01067
     mostly = 2 * numeric.sum() > present.sum() and column.text[numeric].nunique() > _MOST_CODES
-    if not is_code and (mostly or numeric[present].all()):
+    if not is_code and ((mostly and not _are_references(column)) or numeric[present].all()):
         return notation.numbers(name, ", or name the column in ignore or as a category of the schema")
     return _words(column.text)

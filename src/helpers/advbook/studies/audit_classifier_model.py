@@ -10,8 +10,9 @@ from torch import Tensor
 
 from advbook import tabular
 from advbook.core.errors import InputError
+from advbook.core.names import spelt_as
 from advbook.studies.audit_classifier_findings import Quality
-from advbook.studies.audit_rows import Subject, spelt_as
+from advbook.studies.audit_rows import Subject
 from advbook.tabular.attacks import EXAMINED_ROWS
 from advbook.tabular.frames import class_positions
 from advbook.tabular.search import batch_size, margins
@@ -21,12 +22,11 @@ MOST_EXPLAINED = 300
 
 
 def within_its_means(case: Subject, model: Any, device: str) -> Subject:
-    """`case` with only those features nullable that `model` can do without."""
-    if not case.schema.nullable:
-        return case
+    """`case` with only the gaps that `model` can do without, and the numeric codes that it knows."""
     encoded = case.schema.encode(case.rows, torch.float64)
     with victim_of(model, case.schema, case.rows, device) as victim:
         refused = refused_gaps(victim, case.schema, encoded[case.schema.valid(encoded)])
+    case = replace(case, schema=case.schema.with_rules(victim.rules))
     if not refused:
         return case
     document = case.schema.to_dict()

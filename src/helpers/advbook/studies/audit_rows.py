@@ -1,21 +1,23 @@
 """What a classifier's audit works on: the user's rows and labels, matched to a schema and to their model."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from advbook import tabular
 from advbook.core import seeds
 from advbook.core.errors import InputError
-from advbook.data.cells import find_column, find_columns, plain
+from advbook.core.names import plain
+from advbook.core.names import spelt_as as spelt_as
+from advbook.data.cells import find_column, find_columns
 from advbook.data.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
+from advbook.studies import audit_categories
 from advbook.tabular import drafting
-from advbook.tabular.victims import takes_frames
+from advbook.tabular.victims import by_position, columns_read, model_errors, takes_frames
 
 MAX_CLASSES, MAX_ENCODED_VALUES = 50, 50_000_000
 MANY_DISTINCT_ROWS = 200
@@ -50,26 +52,6 @@ class Subject:
         return pd.Series(draws[:, 0] + draws[:, 1] * 2.0**-23, self.rows.index)
 
 
-def _loosely(value: object) -> object:
-    """A value without the type and the case that a file gave it."""
-    text = plain(value)
-    try:
-        return float({"true": 1, "false": 0}.get(text, text))
-    except ValueError:
-        return text
-
-
-def spelt_as(column: pd.Series, known: Iterable[Any]) -> pd.Series:
-    """`column` with each value as `known` has it, where it does: "36" as 36, or "Car" as "car"."""
-    exact = {str(value): value for value in known}
-    loose = {_loosely(value): value for value in reversed(exact.values())}
-    codes, found = pd.factorize(column)
-    values = [exact.get(str(value), loose.get(_loosely(value), value)) for value in found]
-    return pd.Series(
-        np.array([*values, np.nan], object)[codes], column.index, name=column.name
-    ).infer_objects()
-
-
 def _labels(column: pd.Series) -> pd.Series:
     if (missing := column.isna()).any():
         raise InputError(
@@ -88,9 +70,9 @@ def _labels(column: pd.Series) -> pd.Series:
 
 def _columns_read(model: Any, schema: tabular.Schema | None) -> list[str]:
     """The columns that the model says it reads. One that knows them only by position needs a schema."""
-    names = [str(name) for name in getattr(model, "feature_names_in_", ())]
-    by_position = not takes_frames(model) or hasattr(model, "n_features_in_")
-    if model is not None and by_position and not names and schema is None:
+    with model_errors("to name its columns"):
+        names = columns_read(model, schema.features if schema else ())
+    if model is not None and not names and schema is None and (by_position(model) or not takes_frames(model)):
         raise InputError(
             "The model takes its columns by position, and nothing says in which order. Set schema to a file "
             "that lists the features in the model's order (an audit without model drafts one), or give the "
@@ -115,6 +97,38 @@ def _renamed(table: pd.DataFrame, names: Iterable[str], target: str, asker: str)
     return table[[column for column in table if column in found]].rename(columns=found)
 
 
+def _read(
+    path: str | Path,
+    target: str | None,
+    schema: tabular.Schema | None,
+    model: Any,
+    ignore: str | None,
+    file: dict[str, Any],
+) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """The table in a file and, for a model that takes DataFrames, its cells as they are written."""
+    reads, features = _columns_read(model, schema), schema.features if schema else {}
+    text = [name for name, f in features.items() if f.values] + [ignore or "", *(ignore or "").split(",")]
+    numbers = [name for name, f in features.items() if not f.values]
+    wanted = [*(features or reads), target] if target and (features or reads) else None
+    written = read_table(path, only=[], padded=True, **file) if takes_frames(model) else None
+    if written is not None and reads and not schema:
+        text += audit_categories.text_columns(model, _renamed(written, reads, "", "The model")[reads])
+    return read_table(path, text=text, numbers=numbers, only=wanted, **file), written
+
+
+def _padded(
+    model: Any, rows: pd.DataFrame, written: pd.DataFrame | None, schema: tabular.Schema | None = None
+) -> pd.DataFrame:
+    """`rows`, with the padding of the file where the model was trained on that."""
+    if written is None or rows.empty:
+        return rows
+    order = [name for name in columns_read(model, rows) if name in rows] or list(rows)
+    padded = audit_categories.with_padding(
+        model, rows[order], _renamed(written, order, "", "The model")[order], schema
+    )
+    return pd.DataFrame({name: padded.get(name, column) for name, column in rows.items()})
+
+
 def subject(
     data: str | Path | pd.DataFrame,
     target: str | None,
@@ -132,16 +146,12 @@ def subject(
         schema = model.schema
     reads, features = _columns_read(model, schema), schema.features if schema else {}
     if isinstance(data, pd.DataFrame):
-        table, source = data.rename(columns=str), "your table"
+        table, written, source = data.rename(columns=str), None, "your table"
         if table.columns.nlevels > 1 or not table.columns.is_unique:
             raise InputError("Each column of data needs a name of its own.")
         table = table if table.index.is_unique and table.index.nlevels == 1 else table.reset_index(drop=True)
     else:
-        text = [name for name, f in features.items() if f.values] + [ignore or "", *(ignore or "").split(",")]
-        numbers = [name for name, f in features.items() if not f.values]
-        wanted = [*(features or reads), target] if target and (features or reads) else None
-        table = read_table(data, text=text, numbers=numbers, only=wanted, **file)
-        source = Path(data).name
+        (table, written), source = _read(data, target, schema, model, ignore, file), Path(data).name
     if not target:
         raise InputError(f"Set target to the column of true classes, among {', '.join(table.columns[:50])}.")
     target, notes = find_column(table, target, "target"), list(table.attrs.get("notes", ()))
@@ -150,19 +160,18 @@ def subject(
         raise InputError(f"ignore names {needed[0]!r}, but the schema or the model has it as a feature.")
     draft = None
     if schema:
-        rows = _renamed(table, features, target, "The schema")
-        rows = rows.assign(
-            **{name: spelt_as(rows[name], f.values) for name, f in features.items() if f.values}
-        )
+        rows = audit_categories.as_listed(_renamed(table, features, target, "The schema"), schema)
+        rows = _padded(model, rows, written, schema)
         if reads and not takes_frames(model):
             schema = _in_order(schema, reads)
     else:
-        rows = (
-            _renamed(table, reads, target, "The model")[reads]
-            if reads
-            else table.drop(columns=[target, *ignored])
-        )
-        draft = drafting.draft(rows, keep=reads)
+        if reads := columns_read(model, table):
+            rows = _padded(model, _renamed(table, reads, target, "The model")[reads], written)
+            draft = drafting.draft(rows := audit_categories.as_known(model, rows), keep=reads)
+        else:
+            draft = drafting.draft(rows := table.drop(columns=[target, *ignored]))
+            if not (padded := _padded(model, rows[list(draft.features)], written)).equals(rows[list(padded)]):
+                draft = replace(drafting.draft(rows := padded), left_out=draft.left_out)
         rows, schema = rows[list(draft.features)], draft.schema
         for name in () if reads else rows:
             refuse_two_spellings(rows[name], ", or give a schema that lists the one to use")

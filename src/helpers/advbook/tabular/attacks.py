@@ -69,6 +69,7 @@ def attack(
         seeded(seed),
         victim_of(classifier, schema, rows, device, cutoff) as victim,
     ):
+        schema = schema.with_rules(victim.rules)
         violations, findings = schema.violations(rows), Findings(schema.encode(rows, torch.float64))
         result = AttackResult(schema, rows.copy(), budgets, violations, findings)
         valid = np.flatnonzero(~violations.to_numpy(bool).any(1))

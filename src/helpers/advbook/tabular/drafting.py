@@ -46,8 +46,11 @@ def _has_names(column: pd.Series) -> bool:
     return kind in ("string", "boolean") or (column.dtype == "category" and kind in ("integer", "floating"))
 
 
-def _feature(column: pd.Series) -> dict[str, Any]:
-    return _kind(column) | ({"nullable": True} if column.hasnans else {})
+def features_of(rows: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """For each column, a feature that encloses its values."""
+    return {
+        name: _kind(column) | ({"nullable": True} if column.hasnans else {}) for name, column in rows.items()
+    }
 
 
 def _kind(column: pd.Series) -> dict[str, Any]:
@@ -77,11 +80,8 @@ def _unfit(column: pd.Series) -> str | None:
         return "it holds neither numbers nor names"
     kinds = present.nunique()
     if not _is_number(column):
-        return (
-            f"it has {kinds:,} different values"
-            if kinds > min(MOST_VALUES, max(len(present) / 2, 1))
-            else None
-        )
+        many = kinds > min(MOST_VALUES, max(len(present) / 2, 1))
+        return f"it has {kinds:,} different values, like an identifier or free text" if many else None
     numbers = present.to_numpy(float)
     if not np.isfinite(numbers).any():
         return "it has no finite value"
@@ -139,7 +139,7 @@ def draft(rows: pd.DataFrame, keep: Collection[str] = ()) -> Draft:
     if not rows.columns.is_unique or not all(isinstance(name, str) for name in rows):
         raise InputError("Each column needs a name of its own, as text.")
     left_out = {name: why for name, column in rows.items() if name not in keep and (why := _unfit(column))}
-    features = {name: _feature(column) for name, column in rows.items() if name not in left_out}
+    features = features_of(rows.drop(columns=list(left_out)))
     if not features:
         reasons = "".join(f" {name!r} is left out, since {why}." for name, why in list(left_out.items())[:10])
         raise InputError(f"No column can be a feature.{reasons}")

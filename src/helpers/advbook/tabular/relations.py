@@ -18,7 +18,8 @@ EVIDENCE = 10  # rows that would break a relation if it were a coincidence
 OPERATIONS = {"+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv}
 
 
-def _named(name: str) -> str:
+def named(name: str) -> str:
+    """A feature as a rule refers to it."""
     bare = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
     return name if bare else f"feature({json.dumps(name, ensure_ascii=False)})"
 
@@ -91,7 +92,7 @@ def suggest(rows: pd.DataFrame, features: Mapping[str, Any]) -> list[dict[str, A
     """
     varying = [name for name, f in features.items() if f.get("min") != f.get("max")][:MOST_FEATURES]
     values = rows[varying].to_numpy(float, na_value=np.nan)
-    values, names = values[np.isfinite(values).all(1)], [_named(name) for name in varying]
+    values, names = values[np.isfinite(values).all(1)], [named(name) for name in varying]
     if len(values) < 3 * EVIDENCE or not varying:
         return []
     with np.errstate(all="ignore"):

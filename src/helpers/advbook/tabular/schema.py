@@ -69,6 +69,11 @@ class Schema:
             "constraints": [{"rule": rule.text, "tolerance": rule.tolerance} for rule in self.rules],
         }
 
+    def with_rules(self, texts: Sequence[str]) -> "Schema":
+        """This schema with those of the rules `texts` that it lacks."""
+        added = [text for text in texts if all(text != rule.text for rule in self.rules)]
+        return Schema(self.features, [*self.to_dict()["constraints"], *added]) if added else self
+
     def __repr__(self) -> str:
         return f"<Schema of {len(self.features)} features and {len(self.rules)} rules>"
 

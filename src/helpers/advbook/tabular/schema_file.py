@@ -1,5 +1,6 @@
 """Reading a schema's YAML, within limits."""
 
+import codecs
 import os
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,17 @@ def _check_depth(content: bytes) -> None:
             raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
 
-def _check_entries(root: yaml.Node) -> None:
+def _check_folds(node: yaml.ScalarNode, lines: list[str]) -> None:
+    """YAML joins an item of a list that is indented too far to the one above, and its dash becomes a minus."""
+    for line in () if node.style else range(node.start_mark.line + 1, node.end_mark.line + 1):
+        if lines[line].lstrip().startswith("-"):
+            raise ValueError(
+                f"line {line + 1} starts with a dash, but continues the line above. Indent it like the other items "
+                "of its list or, if the dash is a minus, put the whole text in quotes"
+            )
+
+
+def _check_entries(root: yaml.Node, lines: list[str]) -> None:
     """Walk the document with its aliases written out, before anything is built from it."""
     waiting, count = [root], 0
     while waiting:
@@ -30,6 +41,7 @@ def _check_entries(root: yaml.Node) -> None:
         if isinstance(node, yaml.ScalarNode):
             if node.tag in _NUMBERS and len(node.value) > MAX_DIGITS:
                 raise ValueError(f"the number on line {line} is longer than {MAX_DIGITS} characters")
+            _check_folds(node, lines)
             continue
         if (count := count + len(node.value)) > MAX_ENTRIES:
             raise ValueError(f"it has more than {MAX_ENTRIES:,} entries once its aliases are written out")
@@ -54,7 +66,8 @@ def _document(content: bytes) -> Any:
     loader = yaml.CSafeLoader(content)
     if (root := loader.get_single_node()) is None:
         raise ValueError("it is empty")
-    _check_entries(root)
+    encoding = "utf-16" if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8"
+    _check_entries(root, content.decode(encoding).splitlines())
     try:
         return loader.construct_document(root)
     except (LookupError, AttributeError, TypeError):  # what PyYAML raises for `!!bool maybe` and its like

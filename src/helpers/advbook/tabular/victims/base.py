@@ -49,6 +49,7 @@ class Victim:
         self.has_gradients = False  # and brings something finite and not zero
         self.gives_probabilities = False
         self.dtype: torch.dtype | None = None  # of the tensor that it takes, if it takes one
+        self.rules: list[str] = []  # that a row must keep besides the schema's, for the classifier to know it
         self.offset = 0.0  # added to the second class's score, which moves a threshold to a margin of 0
 
     def _output(self, encoded: Tensor) -> Tensor:
@@ -64,8 +65,8 @@ class Victim:
         best = scores.topk(2).values
         return best[:, 0] - best[:, 1] <= TIE
 
-    def _columns(self, encoded: Tensor) -> Tensor:
-        """The output as `(rows, columns)`."""
+    def outputs(self, encoded: Tensor) -> Tensor:
+        """What the classifier returns, as `(rows, columns)`. It needs no `examine`."""
         output = self._output(encoded)
         if output.ndim not in (1, 2) or len(output) != len(encoded) or not output.is_floating_point():
             raise InputError(
@@ -78,7 +79,7 @@ class Victim:
         return output
 
     def _scores(self, encoded: Tensor) -> Tensor:
-        scores = self._columns(encoded)
+        scores = self.outputs(encoded)
         if scores.shape[1] == 1:
             scores = torch.cat([torch.zeros_like(scores), scores], 1)
         scores = (log(scores) if self.gives_probabilities else scores).double()
@@ -132,7 +133,7 @@ class Victim:
         """Learn what the classifier returns from valid rows, and refuse one that cannot be judged."""
         sample = sample.repeat(4, 1) if len(sample) < 4 else sample
         half = len(sample) // 2
-        output, again = self._columns(sample).double(), self._columns(sample[:half]).double()
+        output, again = self.outputs(sample).double(), self.outputs(sample[:half]).double()
         spread = float(output.nan_to_num(0, 0, 0).abs().max())
         if not torch.allclose(again, output[:half], rtol=0, atol=1e-3 * spread, equal_nan=True):
             raise InputError(
@@ -149,7 +150,7 @@ class Victim:
         if self.cutoff is not None and len(self.classes) > 2:
             raise InputError(f"cutoff is for two classes, and the classifier has {len(self.classes)}.")
         self.gives_probabilities = self._are_probabilities(output)
-        self._columns(sample[:half])  # checks their number against the classes
+        self.outputs(sample[:half])  # checks their number against the classes
 
     def _are_probabilities(self, output: Tensor) -> bool:
         within = bool(((output >= 0) & (output <= 1)).all())
@@ -161,7 +162,7 @@ class Victim:
         return within and bool(((output.sum(1) - 1).abs() < 1e-4).all())
 
     def _by_cutoff(self, encoded: Tensor) -> Tensor:
-        output = self._columns(encoded)
+        output = self.outputs(encoded)
         if not self.gives_probabilities:
             output = output.sigmoid() if output.shape[1] == 1 else output.softmax(1)
         return (output[:, -1] >= (self.cutoff or 0.5)).long()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from advbook.core.errors import InputError
+from advbook.tabular.victims.parts import delegates, is_a
 
 LIBRARIES = ("sklearn", "lightgbm", "xgboost", "catboost")
 
@@ -20,7 +21,7 @@ class Rule:
     positive: int = 1
 
     def scores(self, output: np.ndarray) -> np.ndarray:
-        """What `method` returned, with the classes in the order that they are decided in."""
+        """The classes' scores, from what `method` returned."""
         return output
 
 
@@ -39,27 +40,6 @@ class Votes(Rule):
         else:  # scikit-learn has added that confidence, which is below 1/3, to the votes
             votes, confidence = output.round(), output - output.round()
         return votes + (confidence - np.arange(self.classes)) / self.classes
-
-
-def is_a(model: Any, *names: str) -> bool:
-    """Whether its class, or a base of it, has one of these names. That needs no optional library."""
-    return any(base.__name__ in names for base in type(model).__mro__)
-
-
-def delegates(model: Any) -> list[Any]:
-    """`model`, and in turn each estimator that it hands `predict` on to."""
-    if is_a(model, "Pipeline"):
-        return [model, *delegates(model[-1])]
-    for kind, attribute in [
-        ("BaseSearchCV", "best_estimator_"),
-        ("FrozenEstimator", "estimator"),
-        ("StackingClassifier", "final_estimator_"),
-        ("RFE", "estimator_"),
-        ("SelfTrainingClassifier", "estimator_"),
-    ]:
-        if is_a(model, kind) and hasattr(model, attribute):
-            return [model, *delegates(getattr(model, attribute))]
-    return [model]
 
 
 def is_known(model: Any) -> bool:

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from advbook.core.errors import InputError
-from advbook.tabular.frames import decoded_like
 from advbook.tabular.schema import Schema
 from advbook.tabular.victims import decisions
 from advbook.tabular.victims.base import Victim, log_odds, model_errors
+from advbook.tabular.victims.inputs import Inputs
 
 
 class Estimator(Victim):
@@ -21,41 +21,22 @@ class Estimator(Victim):
         self, classifier: Any, device: torch.device, schema: Schema, rows: pd.DataFrame, cutoff: float | None
     ) -> None:
         super().__init__(classifier, device, cutoff)
-        self.schema, self.dtypes = schema, rows.dtypes
-        # To scikit-learn's encoders None and NaN are two categories, so a gap keeps its own spelling.
-        objects = [name for name in schema.features if rows[name].dtype == object and rows[name].hasnans]
-        self.blanks = {name: rows[name][rows[name].isna()].iloc[0] for name in objects}
-        given = [name for name in rows.columns if name in schema.features]
-        self.order = list(getattr(classifier, "feature_names_in_", given))
-        by_position = hasattr(classifier, "n_features_in_") and not hasattr(classifier, "feature_names_in_")
-        if by_position and given != list(schema.features):
-            raise InputError(
-                "The classifier was fitted without column names, and the rows and the schema list the "
-                "features in different orders. Put both in the order that it was fitted on."
-            )
-        if unknown := [name for name in self.order if name not in schema.features]:
-            raise InputError(
-                f"The classifier reads {unknown[0]!r}, which the schema lacks. Add it, with "
-                "`mutable: false` if an attacker cannot change it."
-            )
+        self.inputs = Inputs(classifier, schema, rows)
+        self.rules = self.inputs.rules
         self.rule = decisions.rule_of(classifier, self.cutoff)
         self.has_predict = hasattr(classifier, "predict")
         self.may_overrule = self.has_predict and not decisions.is_known(classifier)
 
-    def _called(self, method: str, encoded: Tensor) -> Any:
-        rows = decoded_like(self.schema, encoded, self.dtypes)
-        for name, blank in self.blanks.items():
-            rows[name] = pd.Series(np.where(rows[name].isna(), blank, rows[name]), dtype=object)
-        return getattr(self.classifier, method)(rows[self.order])
-
     def _output(self, encoded: Tensor) -> Tensor:
+        rows = self.inputs.frame(encoded)
         with model_errors(f"in {self.rule.method}"):
-            output = np.array(self._called(self.rule.method, encoded), dtype=float)
+            output = np.array(getattr(self.classifier, self.rule.method)(rows), dtype=float)
         return torch.from_numpy(self.rule.scores(output)).to(self.device)
 
     def _predicted(self, encoded: Tensor) -> Tensor:
+        rows = self.inputs.frame(encoded)
         with model_errors("in predict"):
-            labels = np.asarray(self._called("predict", encoded)).ravel().tolist()
+            labels = np.asarray(self.classifier.predict(rows)).ravel().tolist()
         # CatBoost may give a class as text.
         known = {key: position for position, name in enumerate(self.classes) for key in (str(name), name)}
         if len(labels) != len(encoded) or not known.keys() >= set(labels):
@@ -69,10 +50,10 @@ class Estimator(Victim):
 
     def _decided(self, encoded: Tensor) -> Tensor:
         if self.cutoff is None:
-            return self._predicted(encoded) if self.has_predict else self._columns(encoded).argmax(1)
+            return self._predicted(encoded) if self.has_predict else self.outputs(encoded).argmax(1)
         if self.may_overrule:
             # The cutoff replaces a `predict` that takes the likelier class. Any other must keep to the cutoff.
-            predicted, output = self._predicted(encoded), self._columns(encoded)
+            predicted, output = self._predicted(encoded), self.outputs(encoded)
             if (output.gather(1, predicted[:, None]) < output).any():
                 return predicted
         return self._by_cutoff(encoded)

@@ -1,0 +1,122 @@
+"""From encoded rows to the DataFrame that an estimator was trained to take."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from advbook.core.errors import InputError
+from advbook.core.names import loosely, spellings
+from advbook.tabular.frames import decoded_like
+from advbook.tabular.relations import named
+from advbook.tabular.schema import Schema
+from advbook.tabular.victims.boosters import Coding
+from advbook.tabular.victims.codings import codings_of
+from advbook.tabular.victims.parts import by_position, columns_read
+
+MOST_LISTED = 500  # values in a rule that keeps a number to those that the model knows
+
+
+def unknown_value(name: str, value: Any, place: str, coding: Coding, advice: str) -> InputError:
+    """The error for a value that a model was not trained on."""
+    known = f" It knows {', '.join(map(repr, coding.values[:10]))}{', …' * (len(coding.values) > 10)}."
+    return InputError(
+        f"The model does not know the value {value!r} of {name}, {place}.{known * bool(coding.values)} {advice}"
+    )
+
+
+class Inputs:
+    """Gives an estimator its columns in its order, and categories with its spelling, dtype and codes.
+
+    `rules` keep each number that it takes for a category to the values that it knows.
+    """
+
+    def __init__(self, model: Any, schema: Schema, rows: pd.DataFrame) -> None:
+        self.schema, self.dtypes, self.order = schema, rows.dtypes, _order(model, schema, rows)
+        # To scikit-learn's encoders None and NaN are two categories, so a gap keeps its own spelling.
+        objects = [name for name in self.order if rows[name].dtype == object and rows[name].hasnans]
+        self.blanks = {name: rows[name][rows[name].isna()].iloc[0] for name in objects}
+        self.codings = codings_of(model, rows[self.order], schema.features)
+        self.rules: list[str] = []
+        self.spelt: dict[str, list[Any]] = {}  # the model's value for each of a feature's
+        self.numbers: dict[str, np.ndarray] = {}  # the values of a number that is a category to the model
+        valid = rows[schema.valid(schema.encode(rows, torch.float64)).numpy()] if self.codings else rows
+        for name, coding in self.codings.items():
+            self.blanks |= {name: coding.blank[0]} if coding.blank else {}
+            if schema.features[name].values:
+                self._match_values(name, coding, valid[name])
+            else:
+                self._match_numbers(name, coding, valid[name].dropna())
+
+    def _match_values(self, name: str, coding: Coding, column: pd.Series) -> None:
+        feature, known = self.schema.features[name], set(coding.values)
+        self.spelt[name] = spellings(feature.values, coding.values)
+        for value, spelt in zip(feature.values, self.spelt[name], strict=True):
+            if spelt not in known and (feature.mutable or column.isin([value]).any()):
+                advice = "Take it out of the schema's values, and the rows that have it count as invalid."
+                raise unknown_value(name, value, "which the schema lists", coding, advice)
+
+    def _match_numbers(self, name: str, coding: Coding, column: pd.Series) -> None:
+        feature = self.schema.features[name]
+        known = {number: value for value in coding.values if isinstance(number := loosely(value), float)}
+        if (unknown := ~column.astype(float).isin(known)).any():
+            advice = "Remove such rows, or make the feature a category of the values that it knows."
+            raise unknown_value(name, column[unknown].iloc[0], f"in row {unknown.idxmax()}", coding, advice)
+        if not (numbers := sorted(x for x in known if feature.bounds[0] <= x <= feature.bounds[1])):
+            raise InputError(f"The model knows no value of {name} within its bounds in the schema.")
+        self.numbers[name], self.spelt[name] = np.array(numbers), [known[number] for number in numbers]
+        if feature.mutable and not (feature.type == "integer" and len(numbers) > feature.span):
+            if len(numbers) > MOST_LISTED:
+                raise InputError(
+                    f"The model takes {name} for a category of {len(numbers):,} values. Make it one in the schema "
+                    "too, or give it `mutable: false`."
+                )
+            self.rules.append(f"{named(name)} in {[int(x) if x.is_integer() else x for x in numbers]}")
+
+    def _coded(self, name: str, block: np.ndarray) -> pd.Series:
+        """A category's column. A search also asks about numbers between the known ones, which get the nearest."""
+        coding, missing, numbers = self.codings[name], np.isnan(block[:, 0]), self.numbers.get(name)
+        codes = (
+            block.argmax(1)
+            if numbers is None
+            else np.searchsorted((numbers[1:] + numbers[:-1]) / 2, block[:, 0])
+        )
+        values = self.spelt[name]
+        if missing.any():
+            values, codes = [*values, self.blanks.get(name, np.nan)], np.where(missing, len(values), codes)
+        column = pd.Series(values, dtype=object)
+        if coding.by_codes:
+            categories = pd.Index(coding.values)
+            column = pd.Series(
+                pd.Categorical.from_codes(categories.astype(object).get_indexer(column), categories)
+            )
+        elif values[-1] is not None:
+            column = column.infer_objects()
+        return column.take(codes).reset_index(drop=True)
+
+    def frame(self, encoded: Tensor) -> pd.DataFrame:
+        """The rows that `encoded` stands for."""
+        rows, array = decoded_like(self.schema, encoded, self.dtypes), encoded.detach().cpu().numpy()
+        for name in self.blanks.keys() - self.codings.keys():
+            rows[name] = pd.Series(np.where(rows[name].isna(), self.blanks[name], rows[name]), dtype=object)
+        for name in self.codings:
+            rows[name] = self._coded(name, array[:, self.schema.slices[name]])
+        return rows[self.order]
+
+
+def _order(model: Any, schema: Schema, rows: pd.DataFrame) -> list[str]:
+    given = [name for name in rows.columns if name in schema.features]
+    if by_position(model) and given != list(schema.features):
+        raise InputError(
+            "The classifier was fitted without column names, and the rows and the schema list the "
+            "features in different orders. Put both in the order that it was fitted on."
+        )
+    order = columns_read(model, given) or given
+    if unknown := [name for name in order if name not in schema.features]:
+        raise InputError(
+            f"The classifier reads {unknown[0]!r}, which the schema lacks. Add it, with "
+            "`mutable: false` if an attacker cannot change it."
+        )
+    return order
