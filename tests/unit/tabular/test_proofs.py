@@ -184,6 +184,14 @@ def test_a_row_that_float32_breaks_is_not_proved_safe():
     assert result.table["status"][0] != "proved_safe"
 
 
+def test_a_long_sum_rounds_within_the_margin():
+    names, model = [f"x{i}" for i in range(500)], nn.Linear(500, 2, bias=False)
+    model.weight.data = torch.tensor([[0.1], [0.0999]]).repeat(1, 500)
+    schema = tabular.Schema({name: {"type": "real", "min": 1000, "max": 1001} for name in names})
+    result = tabular.prove(model, pd.DataFrame(1000.1, [0], names), [0], schema, 0.01, first=None)
+    assert result.table["status"][0] == "proved_safe"
+
+
 def test_without_time_a_row_is_undecided():
     assert statuses(
         lambda x: x[:, 0] - 2 * x[:, 0].relu() - 2 + 5 * x[:, 1], 0.5, first=None, seconds=1e-9
