@@ -13,6 +13,7 @@ from advbook import tabular
 from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError, choose, fraction, is_number, positive_number, whole_number
+from advbook.core.names import spelt_as
 from advbook.core.seeds import seeded
 from advbook.data.loans import load_embedded_loans
 from advbook.studies import audit_classifier_defences
@@ -26,7 +27,7 @@ from advbook.studies.audit_classifier_reach import (
     least_budgets,
     within_reach,
 )
-from advbook.studies.audit_rows import Subject, spelt_as, subject
+from advbook.studies.audit_rows import Subject, subject
 from advbook.studies.named import load_named
 from advbook.tabular.attacks import commonest_fault
 from advbook.tabular.features import REACH
