@@ -21,6 +21,7 @@ from xgboost import XGBClassifier
 
 from advbook import tabular
 from advbook.core.errors import InputError
+from advbook.studies.audit_categories import as_listed
 from advbook.studies.audit_classifier import audit
 from advbook.studies.audit_classifier_model import within_its_means
 from advbook.studies.audit_rows import subject
@@ -178,6 +179,23 @@ def test_a_number_that_the_model_encodes_keeps_to_its_values(kind, unknown):
     assert result.robust_accuracy[0.6] < result.robust_accuracy[0.4]
 
 
+def test_an_example_has_the_very_code_and_a_missing_code_stays_missing():
+    class Rounding:
+        needs_gradients = False
+
+        def run(self, search):
+            search.found[:, 2] = search.found[:, 2] * 0 + 36 + 1e-13
+            search.broken[:] = True
+
+    rows = ROWS.assign(**{"the term": ROWS["the term"].mask(ROWS.index % 5 == 0)})
+    model = linear("error").fit(rows, LABELS)
+    term = FEATURES["the term"] | {"type": "real", "nullable": True}
+    schema = tabular.Schema(FEATURES | {"the term": term})
+    result = tabular.attack(model, as_listed(rows, schema), LABELS, schema, 1, method=Rounding())
+    assert result.counts.loc[1, "broken"] > 10 and result.counts.loc[1, "invalid_input"] == 0
+    assert set(result.adversarial(1)["the term"].dropna()) == {12, 36, 60}
+
+
 @pytest.mark.parametrize("name", ["one-hot", "histogram", "lightgbm", "xgboost", "catboost"])
 @pytest.mark.parametrize(("column", "value"), [("job", " baker"), ("the term", 48)])
 def test_a_value_that_the_model_does_not_know_is_named(name, column, value, file):
@@ -210,6 +228,7 @@ def test_a_model_that_lists_no_values_gets_the_padding_that_it_responds_to(unkno
         (linear, "", object),
         (lambda: linear("error", SimpleImputer(strategy="constant", fill_value="gap")), np.nan, object),
         (lambda: linear("error", SimpleImputer(missing_values=None, strategy="constant")), None, object),
+        (lambda: linear("error", SimpleImputer(missing_values="?", strategy="most_frequent")), "?", object),
         (lightgbm, np.nan, "category"),
         (xgboost, np.nan, "category"),
         (catboost, "nan", object),
@@ -226,6 +245,24 @@ def test_a_gap_is_spelt_as_the_model_knows_it(make, blank, dtype, written, file)
     assert outputs(model, file(lacking(written))) == pytest.approx(model.predict_proba(rows))
 
 
+def test_lightgbm_keeps_to_integer_codes_that_are_declared_categories(file):
+    rows = NATIVE.assign(**{"the term": ROWS["the term"]})
+    model = lightgbm().fit(rows, LABELS, categorical_feature=[2, 3, 4])
+    assert outputs(model, file(ROWS)) == pytest.approx(model.predict_proba(rows))
+    case = within_its_means(subject(file(ROWS), "y", tabular.Schema(FEATURES), model, None), model, "cpu")
+    assert [rule.text for rule in case.schema.rules] == ['feature("the term") in [12, 36, 60]']
+
+
+@pytest.mark.parametrize(
+    "labels", [LABELS == 1, ROWS["kids"] + LABELS], ids=["truth values", "three classes"]
+)
+def test_a_catboost_model_from_its_file_is_judged_by_its_predict(labels, tmp_path):
+    catboost().fit(ROWS, labels).save_model(path := str(tmp_path / "model"))
+    model, schema = CatBoostClassifier().load_model(path), tabular.Schema(FEATURES)
+    result = tabular.attack(model, as_listed(ROWS, schema), labels, schema, 0)
+    assert result.robust_accuracy[0] == (model.predict(ROWS).ravel().astype(str) == labels.astype(str)).mean()
+
+
 def test_values_that_differ_only_in_padding_or_look_like_numbers_stay_apart(file):
     rows = ROWS.assign(job=ROWS["job"].replace({" nurse": "cook"}), home=[*map(str, range(19)), "more"] * 20)
     model = linear("error").fit(rows, LABELS)
@@ -239,6 +276,8 @@ def test_xgboost_without_a_list_of_its_categories_gets_the_codes_of_pandas(file)
     stored["learner"]["gradient_booster"]["model"].pop("cats", None)  # as versions before 3.1 save it
     model.get_booster().load_model(bytearray(json.dumps(stored), "utf-8"))
     assert outputs(model, file(ROWS)) == pytest.approx(expected)
+    case = within_its_means(subject(file(ROWS), "y", None, model, None), model, "cpu")
+    assert "follow this order: 12, 36, 60." in case.notes[0]
     with pytest.raises(InputError, match="values of job, but stores no list"):
         outputs(model, file(ROWS[ROWS["job"] > " cook"]))
 

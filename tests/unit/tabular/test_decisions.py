@@ -186,3 +186,33 @@ def test_what_a_model_raises_during_the_search_is_an_input_error(place, error):
     with pytest.raises(InputError, match=f"{type(error).__name__}: .?lost") as caught:
         tabular.attack(model, rows, [0 if place == "function" else "no"], SCHEMA, 0.5)
     assert caught.value.__cause__ is error
+
+
+def test_an_error_in_the_backward_pass_is_the_models_too():
+    def refuse(gradient):
+        raise KeyError("lost")
+
+    def model(x):
+        if x.requires_grad and (x[:, 0] != -1).any():
+            x.register_hook(refuse)
+        return x[:, 0] - 9
+
+    with pytest.raises(InputError, match="backward pass with KeyError"):
+        tabular.attack(model, pd.DataFrame({"a": [-1.0], "b": 0.0}), [0], SCHEMA, 0.5, method="capgd")
+
+
+def test_a_module_is_held_to_its_predict_if_that_gives_classes():
+    class Network(torch.nn.Module):
+        def forward(self, x):
+            return 3 * x[:, 0]
+
+    model, truth = Network(), LABELS == "yes"
+    model.predict = lambda x: model(x).sigmoid()
+    assert (
+        tabular.attack(model, ROWS, truth, SCHEMA, 0).robust_accuracy[0] == ((ROWS["a"] > 0) == truth).mean()
+    )
+    model.predict = lambda x: model(x).sigmoid() > 0.9
+    with pytest.raises(InputError, match="cannot be matched"):
+        tabular.attack(model, ROWS, truth, SCHEMA, 0)
+    result = tabular.attack(model, ROWS, truth, SCHEMA, 0, cutoff=0.9)
+    assert result.robust_accuracy[0] == ((3 * ROWS["a"] > np.log(9)) == truth).mean()

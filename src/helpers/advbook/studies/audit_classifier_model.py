@@ -26,7 +26,7 @@ def within_its_means(case: Subject, model: Any, device: str) -> Subject:
     encoded = case.schema.encode(case.rows, torch.float64)
     with victim_of(model, case.schema, case.rows, device) as victim:
         refused = refused_gaps(victim, case.schema, encoded[case.schema.valid(encoded)])
-    case = replace(case, schema=case.schema.with_rules(victim.rules))
+    case = replace(case, schema=case.schema.with_rules(victim.rules), notes=[*case.notes, *victim.notes])
     if not refused:
         return case
     document = case.schema.to_dict()

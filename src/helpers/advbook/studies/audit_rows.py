@@ -11,7 +11,6 @@ from advbook import tabular
 from advbook.core import seeds
 from advbook.core.errors import InputError
 from advbook.core.names import plain
-from advbook.core.names import spelt_as as spelt_as
 from advbook.data.cells import find_column, find_columns
 from advbook.data.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
@@ -120,9 +119,9 @@ def _padded(
     model: Any, rows: pd.DataFrame, written: pd.DataFrame | None, schema: tabular.Schema | None = None
 ) -> pd.DataFrame:
     """`rows`, with the padding of the file where the model was trained on that."""
-    if written is None or rows.empty:
+    order = columns_read(model, rows) or list(rows)
+    if written is None or not set(order) <= set(rows):
         return rows
-    order = [name for name in columns_read(model, rows) if name in rows] or list(rows)
     padded = audit_categories.with_padding(
         model, rows[order], _renamed(written, order, "", "The model")[order], schema
     )

@@ -144,9 +144,8 @@ def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, n
     """The positions, points and norms of the successes that stand on the values that the user gets back."""
     schema, claimed = search.schema, search.broken.nonzero()[:, 0]
     clean = search.clean[claimed]
-    points = schema.encode(decoded_like(schema, search.found[claimed], dtypes), torch.float64).to(
-        clean.device
-    )
+    found = decoded_like(schema, search.victim.snapped(search.found[claimed]), dtypes)
+    points = schema.encode(found, torch.float64).to(clean.device)
     stands = admissible(schema, search.ball, search.radius, points, clean)
     if stands.any():
         decided = search.victim.predict(points[stands])

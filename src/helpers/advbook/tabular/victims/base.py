@@ -14,7 +14,7 @@ from advbook.tabular.schema import Schema
 TIE = 1e-4  # scores this close may differ by rounding alone, so the owner's call decides between them
 
 
-def log(probabilities: Tensor) -> Tensor:
+def _log(probabilities: Tensor) -> Tensor:
     # Adding, unlike clamping, keeps the gradient of a probability that has all but vanished.
     return (probabilities + torch.finfo(probabilities.dtype).tiny).log()
 
@@ -22,6 +22,11 @@ def log(probabilities: Tensor) -> Tensor:
 def log_odds(probability: float) -> float:
     """Finite also at 0 and 1."""
     return float(np.diff(np.log(np.clip([1 - probability, probability], np.finfo(float).tiny, 1)))[0])
+
+
+def _both(scores: Tensor) -> Tensor:
+    """One score for each class. A lone one is the second class's, against 0."""
+    return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
 
 
 @contextmanager
@@ -48,6 +53,9 @@ class Victim:
         self.differentiable = False  # autograd reaches the input
         self.has_gradients = False  # and brings something finite and not zero
         self.gives_probabilities = False
+        self.has_predict = False
+        self.may_overrule = False  # `predict` is the user's own code, so each query goes to it too
+        self.notes: list[str] = []  # what had to be assumed about the classifier
         self.dtype: torch.dtype | None = None  # of the tensor that it takes, if it takes one
         self.rules: list[str] = []  # that a row must keep besides the schema's, for the classifier to know it
         self.offset = 0.0  # added to the second class's score, which moves a threshold to a margin of 0
@@ -56,14 +64,41 @@ class Victim:
         """What the classifier returns for `(rows, width)`."""
         raise NotImplementedError
 
-    def _decided(self, encoded: Tensor) -> Tensor:
-        """The positions of the classes that the owner's own call gives."""
+    def _labels(self, encoded: Tensor) -> Any:
+        """What the classifier's `predict` returns."""
         raise NotImplementedError
 
-    def _doubtful(self, scores: Tensor) -> Tensor | None:
-        """The rows whose largest score may not be the decision, or None if it always is."""
-        best = scores.topk(2).values
-        return best[:, 0] - best[:, 1] <= TIE
+    def _predicted(self, encoded: Tensor) -> Tensor:
+        with model_errors("in predict"):
+            labels = np.asarray(self._labels(encoded)).ravel().tolist()
+        # CatBoost may give a class as text.
+        known = {key: position for position, name in enumerate(self.classes) for key in (str(name), name)}
+        if len(labels) != len(encoded) or not known.keys() >= set(labels):
+            raise InputError(
+                f"The classifier's predict must give each row one of the classes {self.classes}, but for "
+                f"{len(encoded)} rows it gave {len(labels)} values, such as "
+                f"{[label for label in labels if label not in known][:3] or labels[:3]}. Give it an attribute "
+                "classes_ with the class of each score."
+            )
+        return torch.tensor([known[label] for label in labels], device=self.device)
+
+    def _decided(self, encoded: Tensor) -> Tensor:
+        """The positions of the classes that the owner's call gives: `predict`, or else the cutoff."""
+        if self.cutoff is None:
+            return self._predicted(encoded)
+        output = self.outputs(encoded)
+        if not self.gives_probabilities:
+            output = _both(output).softmax(1)
+        if self.may_overrule:
+            # The cutoff replaces a `predict` that takes the likelier class. Any other must keep to the cutoff.
+            predicted = self._predicted(encoded)
+            if (output.gather(1, predicted[:, None]) < output).any():
+                return predicted
+        return (output[:, 1] >= self.cutoff).long()
+
+    def snapped(self, encoded: Tensor) -> Tensor:
+        """The rows that the classifier is really shown. They meet its `rules` exactly, and not to rounding."""
+        return encoded
 
     def outputs(self, encoded: Tensor) -> Tensor:
         """What the classifier returns, as `(rows, columns)`. It needs no `examine`."""
@@ -79,15 +114,19 @@ class Victim:
         return output
 
     def _scores(self, encoded: Tensor) -> Tensor:
-        scores = self.outputs(encoded)
-        if scores.shape[1] == 1:
-            scores = torch.cat([torch.zeros_like(scores), scores], 1)
-        scores = (log(scores) if self.gives_probabilities else scores).double()
+        scores = _both(self.outputs(encoded))
+        scores = (_log(scores) if self.gives_probabilities else scores).double()
         return scores + scores.new_tensor([0, self.offset]) if self.offset else scores
 
-    def _settled(self, encoded: Tensor, scores: Tensor, among: Tensor | None) -> Tensor:
-        """`scores` with ties broken as the owner's call breaks them. Any other disagreement is an error."""
-        if among is None or not len(rows := (among & ~scores.isnan().any(1)).nonzero()[:, 0]):
+    def _settled(self, encoded: Tensor, scores: Tensor, every: bool) -> Tensor:
+        """`scores` with ties broken as the owner's call breaks them. Any other disagreement is an error.
+
+        That call is made on `every` row, or only on the ties.
+        """
+        if not self.has_predict and self.cutoff is None:
+            return scores
+        asked = ~scores.isnan().any(1) & (every or scores.topk(2).values.diff()[:, 0] >= -TIE)
+        if not len(rows := asked.nonzero()[:, 0]):
             return scores
         decided, (best, first) = self._decided(encoded[rows].detach()), scores[rows].detach().max(1)
         if not (differs := decided != first).any():
@@ -106,8 +145,8 @@ class Victim:
     def __call__(self, encoded: Tensor) -> Tensor:
         flat = encoded.flatten(0, -2)
         with torch.set_grad_enabled(flat.requires_grad):
-            scores = self._scores(flat)
-            return self._settled(flat, scores, self._doubtful(scores)).unflatten(0, encoded.shape[:-1])
+            scores = self._settled(flat, self._scores(flat), every=self.may_overrule)
+            return scores.unflatten(0, encoded.shape[:-1])
 
     @torch.no_grad()
     def predict(self, encoded: Tensor) -> Tensor:
@@ -116,9 +155,8 @@ class Victim:
         It is an error if the scores, which guide every search, stand for another decision.
         """
         flat = encoded.flatten(0, -2)
-        scores = self._scores(flat)
-        defined = ~scores.isnan().any(1)
-        return self._settled(flat, scores, defined).argmax(1).where(defined, -1).reshape(encoded.shape[:-1])
+        scores = self._settled(flat, self._scores(flat), every=True)
+        return scores.argmax(1).where(~scores.isnan().any(1), -1).reshape(encoded.shape[:-1])
 
     @torch.no_grad()
     def answers(self, encoded: Tensor) -> bool:
@@ -140,9 +178,9 @@ class Victim:
                 "The classifier gave two different outputs for the same row. It is random, or holds a "
                 "network in training mode: call .eval() on it."
             )
-        self.classes = np.asarray(
-            getattr(self.classifier, "classes_", range(max(output.shape[1], 2)))
-        ).tolist()
+        with model_errors("to name its classes"):
+            classes = getattr(self.classifier, "classes_", range(max(output.shape[1], 2)))
+        self.classes = np.asarray(classes).tolist()
         if len(self.classes) < 2:
             raise InputError(
                 f"The classifier has the classes {self.classes}, and an attack needs two or more."
@@ -160,12 +198,6 @@ class Victim:
                 "probability. Return one column for each class."
             )
         return within and bool(((output.sum(1) - 1).abs() < 1e-4).all())
-
-    def _by_cutoff(self, encoded: Tensor) -> Tensor:
-        output = self.outputs(encoded)
-        if not self.gives_probabilities:
-            output = output.sigmoid() if output.shape[1] == 1 else output.softmax(1)
-        return (output[:, -1] >= (self.cutoff or 0.5)).long()
 
 
 def refused_gaps(victim: Victim, schema: Schema, encoded: Tensor) -> list[str]:

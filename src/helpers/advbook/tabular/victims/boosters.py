@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
 from advbook.core.errors import InputError
 from advbook.core.names import loosely, spellings
@@ -63,6 +62,8 @@ class Column:
 
 
 def _lightgbm(model: Any, columns: Sequence[Column | None]) -> list[Coding | None]:
+    from scipy.optimize import linear_sum_assignment  # slow to import
+
     booster = model.booster_
     facts = booster.dump_model(num_iteration=1)["feature_infos"]
     facts = [facts.get(name, {}) for name in booster.feature_name()]
@@ -184,13 +185,14 @@ def _catboost(model: Any, columns: Sequence[Column | None]) -> list[Coding | Non
 def _tried(column: Column) -> dict[str, Any]:
     """The spellings that CatBoost may know the column's values by, under the text that it hashes."""
     tried: dict[str, Any] = {}
-    for value in [*column.at_hand, *column.whole_numbers[:MOST_TRIED], "", "nan"]:
+    for value in [*column.at_hand, "", "nan"]:
         text, number = str(value), loosely(value)
         if isinstance(number, float) and number.is_integer():
             tried.setdefault(str(int(number)), value if isinstance(value, bool) else int(number))
-        for form in (text, text.strip(), f" {text}", text.lower(), text.upper(), text.title()):
-            tried.setdefault(form, form)
-    return tried
+        for form in (text, text.strip(), f" {text.strip()}"):
+            for cased in (form, form.lower(), form.upper(), form.title()):
+                tried.setdefault(cased, cased)
+    return {str(number): number for number in column.whole_numbers[:MOST_TRIED]} | tried
 
 
 def codings(model: Any, columns: Sequence[Column | None]) -> list[Coding | None]:

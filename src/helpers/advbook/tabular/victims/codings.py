@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn.utils import _safe_indexing
 
 from advbook.tabular.features import Feature
 from advbook.tabular.victims import boosters
@@ -48,6 +47,8 @@ def _traced(step: Any, columns: Columns, found: Found) -> Columns:
 
 
 def _through_columns(step: Any, columns: Columns, found: Found) -> Columns:
+    from sklearn.utils import _safe_indexing  # public despite its name, and slow to import
+
     given = [*columns, *[None] * step.n_features_in_][: step.n_features_in_]
     places = pd.DataFrame([range(len(given))], columns=getattr(step, "feature_names_in_", None))
     output: list[Column | None] = [None] * max(place.stop for place in step.output_indices_.values())
@@ -75,7 +76,11 @@ def codings_of(
         gaps = [value for value in coding.values if pd.isna(value) or value in ("", "nan")]
         # An imputer fills the gaps that it is told of, and an encoder knows those that it saw.
         blank = tuple(gaps) if len(gaps) == 1 else column.blank
-        coding = replace(coding, values=[value for value in coding.values if not pd.isna(value)], blank=blank)
+        coding = replace(
+            coding,
+            values=[value for value in (*coding.values, *column.blank) if not pd.isna(value)],
+            blank=blank,
+        )
         if other := codings.get(column.name):  # each fold of an ensemble may have seen other values
             values = list(dict.fromkeys([*other.values, *coding.values]))
             coding = Coding(

@@ -7,7 +7,6 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from advbook.core.errors import InputError
 from advbook.tabular.schema import Schema
 from advbook.tabular.victims import decisions
 from advbook.tabular.victims.base import Victim, log_odds, model_errors
@@ -23,6 +22,12 @@ class Estimator(Victim):
         super().__init__(classifier, device, cutoff)
         self.inputs = Inputs(classifier, schema, rows)
         self.rules = self.inputs.rules
+        self.notes = [
+            f"The model keeps no list of the values of {name}. Their codes were taken to follow this order: "
+            f"{', '.join(map(str, coding.values[:30]))}."
+            for name, coding in self.inputs.codings.items()
+            if coding.by_codes and not coding.stated
+        ]
         self.rule = decisions.rule_of(classifier, self.cutoff)
         self.has_predict = hasattr(classifier, "predict")
         self.may_overrule = self.has_predict and not decisions.is_known(classifier)
@@ -33,36 +38,11 @@ class Estimator(Victim):
             output = np.array(getattr(self.classifier, self.rule.method)(rows), dtype=float)
         return torch.from_numpy(self.rule.scores(output)).to(self.device)
 
-    def _predicted(self, encoded: Tensor) -> Tensor:
-        rows = self.inputs.frame(encoded)
-        with model_errors("in predict"):
-            labels = np.asarray(self.classifier.predict(rows)).ravel().tolist()
-        # CatBoost may give a class as text.
-        known = {key: position for position, name in enumerate(self.classes) for key in (str(name), name)}
-        if len(labels) != len(encoded) or not known.keys() >= set(labels):
-            raise InputError(
-                f"The classifier's predict must give each row one of the classes {self.classes}, but for "
-                f"{len(encoded)} rows it gave {len(labels)} values, such as "
-                f"{[label for label in labels if label not in known][:3] or labels[:3]}. Give it an attribute "
-                "classes_ with the class of each score."
-            )
-        return torch.tensor([known[label] for label in labels], device=self.device)
+    def snapped(self, encoded: Tensor) -> Tensor:
+        return self.inputs.snapped(encoded)
 
-    def _decided(self, encoded: Tensor) -> Tensor:
-        if self.cutoff is None:
-            return self._predicted(encoded) if self.has_predict else self.outputs(encoded).argmax(1)
-        if self.may_overrule:
-            # The cutoff replaces a `predict` that takes the likelier class. Any other must keep to the cutoff.
-            predicted, output = self._predicted(encoded), self.outputs(encoded)
-            if (output.gather(1, predicted[:, None]) < output).any():
-                return predicted
-        return self._by_cutoff(encoded)
-
-    def _doubtful(self, scores: Tensor) -> Tensor | None:
-        # Code that we do not know may overrule its scores anywhere, so each query goes to `predict` too.
-        if self.may_overrule:
-            return scores.new_ones(len(scores), dtype=torch.bool)
-        return super()._doubtful(scores) if self.has_predict or self.cutoff else None
+    def _labels(self, encoded: Tensor) -> Any:
+        return self.classifier.predict(self.inputs.frame(encoded))
 
     def _are_probabilities(self, output: Tensor) -> bool:
         return self.rule.method == "predict_proba" and super()._are_probabilities(output)

@@ -1,8 +1,9 @@
 """A classifier that takes encoded rows as a tensor."""
 
 import re
+import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 from itertools import chain
 from typing import Any
 
@@ -42,18 +43,18 @@ class Function(Victim):
             raise InputError(f"The classifier must return a tensor of logits, not {type(output).__name__}.")
         return torch.as_tensor(output, device=self.device)
 
-    def _decided(self, encoded: Tensor) -> Tensor:
-        return self._by_cutoff(encoded)
-
-    def _settled(self, encoded: Tensor, scores: Tensor, among: Tensor | None) -> Tensor:
-        return scores if self.cutoff is None else super()._settled(encoded, scores, among)
-
-    def _doubtful(self, scores: Tensor) -> Tensor | None:
-        return None if self.cutoff is None else super()._doubtful(scores)
+    def _labels(self, encoded: Tensor) -> Any:
+        labels = self.classifier.predict(encoded.to(self.dtype, copy=True))
+        return labels.cpu() if isinstance(labels, Tensor) else labels
 
     def examine(self, sample: Tensor) -> None:
         super().examine(sample)
         self.other_dtypes.clear()
+        # A module's `predict` may take another input, or give probabilities. Then it is no decision on these rows.
+        with suppress(InputError), torch.no_grad():
+            self._predicted(sample)
+            self.has_predict = self.may_overrule = True
+        self.predict(sample)
         sample = sample.clone().requires_grad_()
         try:
             scores = self(sample)
@@ -80,6 +81,17 @@ def input_dtypes(classifier: Any, schema: Schema) -> list[torch.dtype]:
     if weights := weights_of(classifier):
         return [weights[0].dtype]
     return [torch.float64, torch.float32] if schema.needs_float64 else [torch.float32, torch.float64]
+
+
+@contextmanager
+def backward_errors() -> Iterator[None]:
+    """Report an error in a backward pass, which runs the user's code outside any call of it, as the model's."""
+    try:
+        yield
+    except Exception as error:
+        modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_tb(error.__traceback__)]
+        with model_errors("in its backward pass") if "torch.autograd" in modules else nullcontext():
+            raise
 
 
 @contextmanager

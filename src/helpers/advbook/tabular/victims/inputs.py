@@ -75,14 +75,22 @@ class Inputs:
                 )
             self.rules.append(f"{named(name)} in {[int(x) if x.is_integer() else x for x in numbers]}")
 
+    def _nearest(self, name: str, column: np.ndarray) -> np.ndarray:
+        numbers = self.numbers[name]
+        return np.searchsorted((numbers[1:] + numbers[:-1]) / 2, column)
+
+    def snapped(self, encoded: Tensor) -> Tensor:
+        """`encoded` with the nearest known value of each number that is a category to the model."""
+        array = encoded.cpu().numpy().copy()
+        for name, numbers in self.numbers.items():
+            column = array[:, self.schema.slices[name].start]
+            np.copyto(column, numbers[self._nearest(name, column)], where=~np.isnan(column))
+        return torch.from_numpy(array).to(encoded.device)
+
     def _coded(self, name: str, block: np.ndarray) -> pd.Series:
         """A category's column. A search also asks about numbers between the known ones, which get the nearest."""
-        coding, missing, numbers = self.codings[name], np.isnan(block[:, 0]), self.numbers.get(name)
-        codes = (
-            block.argmax(1)
-            if numbers is None
-            else np.searchsorted((numbers[1:] + numbers[:-1]) / 2, block[:, 0])
-        )
+        coding, missing = self.codings[name], np.isnan(block[:, 0])
+        codes = self._nearest(name, block[:, 0]) if name in self.numbers else block.argmax(1)
         values = self.spelt[name]
         if missing.any():
             values, codes = [*values, self.blanks.get(name, np.nan)], np.where(missing, len(values), codes)

@@ -15,7 +15,7 @@ from advbook.tabular.classifier import Classifier
 from advbook.tabular.schema import Schema
 from advbook.tabular.victims.base import Victim, model_errors
 from advbook.tabular.victims.estimators import Estimator
-from advbook.tabular.victims.functions import Function, evaluating, same_columns, weights_of
+from advbook.tabular.victims.functions import Function, backward_errors, evaluating, same_columns, weights_of
 
 
 def takes_frames(classifier: Any) -> bool:
@@ -54,5 +54,5 @@ def victim_of(
             if by_frames
             else Function(classifier, chosen, schema, cutoff)
         )
-    with evaluating(classifier) if isinstance(classifier, nn.Module) else nullcontext():
+    with evaluating(classifier) if isinstance(classifier, nn.Module) else nullcontext(), backward_errors():
         yield victim
