@@ -263,6 +263,16 @@ def test_a_catboost_model_from_its_file_is_judged_by_its_predict(labels, tmp_pat
     assert result.robust_accuracy[0] == (model.predict(ROWS).ravel().astype(str) == labels.astype(str)).mean()
 
 
+@pytest.mark.parametrize("schema", [None, tabular.Schema(FEATURES)], ids=["drafted", "given"])
+def test_a_parquet_file_with_categories_and_a_missing_code_is_audited(schema, tmp_path):
+    rows = NATIVE.assign(**{"the term": NATIVE["the term"].mask(ROWS.index % 9 == 0)})
+    model = lightgbm().fit(rows, LABELS)
+    rows.assign(y=LABELS).to_parquet(path := tmp_path / "rows.parquet")
+    found = audit(path, "y", schema=schema, model=model, epsilons=[0.5], rows=10, device="cpu")
+    valid = rows["the term"].notna() | (schema is None)
+    assert found.quality.accuracy == (model.predict(rows) == LABELS)[valid].mean()
+
+
 def test_values_that_differ_only_in_padding_or_look_like_numbers_stay_apart(file):
     rows = ROWS.assign(job=ROWS["job"].replace({" nurse": "cook"}), home=[*map(str, range(19)), "more"] * 20)
     model = linear("error").fit(rows, LABELS)

@@ -61,7 +61,11 @@ def with_padding(
     A model that lists no values shows it by its outputs: values that it does not know all have one effect.
     """
     text = [name for name, column in rows.items() if pd.api.types.infer_dtype(column) == "string"]
-    if not (padded := [name for name in text if (rows[name].fillna("") != written[name].fillna("")).any()]):
+    if not (
+        padded := [
+            name for name in text if (rows[name].fillna("") != written[name].astype(object).fillna("")).any()
+        ]
+    ):
         return rows
     stated = [name for name, coding in codings_of(model, written).items() if coding.stated]
     rows = rows.assign(**{name: written[name] for name in padded if name in stated})
