@@ -315,6 +315,20 @@ def test_the_function_that_runs_is_the_one_that_is_proved(model, otherwise):
         assert status.tolist() == np.where(breakable, "broken", otherwise).tolist()
 
 
+class Overruling(nn.Module):
+    def forward(self, x):
+        return x[:, 0] - 2
+
+    def predict(self, x):
+        return ((self(x) > 0) | (x > 0.3).all(1)).long().numpy()
+
+
+def test_a_modules_predict_is_checked_across_the_box():
+    assert statuses(Overruling(), 0.1, first=None) == ["proved_safe"]
+    with pytest.raises(InputError, match="decision rule cannot be matched"):
+        statuses(Overruling(), 0.16, first=None)
+
+
 def test_every_solve_has_the_presolve_off(stages, monkeypatch):
     settings, run = [], highspy.Highs.run
     monkeypatch.setattr(highspy.Highs, "run", lambda h: settings.append(h.getOptions().presolve) or run(h))
