@@ -18,7 +18,17 @@ from advbook.tabular import search
 from tabular_checks import false_successes
 
 SHORT = tabular.MOEVA(population=30, offspring=20, generations=15)
-METHODS = ["auto", "lowprofool", "cpgd", "capgd", SHORT, tabular.CAA(genetic=SHORT)]
+METHODS = [
+    "auto",
+    "lowprofool",
+    "cpgd",
+    "capgd",
+    SHORT,
+    tabular.CAA(genetic=SHORT),
+    "corners",
+    "switches",
+    "borrow",
+]
 every_method = pytest.mark.parametrize(
     "method", METHODS, ids=lambda m: m if isinstance(m, str) else type(m).__name__
 )

@@ -4,7 +4,7 @@ from advbook.tabular.attacks import attack
 from advbook.tabular.classifier import Classifier, load
 from advbook.tabular.defence import AdversarialTraining
 from advbook.tabular.features import Feature
-from advbook.tabular.methods import CAA, CAPGD, CPGD, MOEVA, Auto, LowProFool
+from advbook.tabular.methods import CAA, CAPGD, CPGD, MOEVA, Auto, Borrow, Corners, LowProFool, Switches
 from advbook.tabular.proofs import ProofResult, prove
 from advbook.tabular.result import AttackResult
 from advbook.tabular.schema import Schema
@@ -21,11 +21,14 @@ __all__ = [
     "AdversarialTraining",
     "AttackResult",
     "Auto",
+    "Borrow",
     "Classifier",
+    "Corners",
     "Feature",
     "LowProFool",
     "ProofResult",
     "Schema",
+    "Switches",
     "ValidExamples",
     "attack",
     "fit",

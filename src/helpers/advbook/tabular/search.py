@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import ClassVar, Protocol
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor
 
@@ -98,9 +99,16 @@ class Search:
         if len(waiting):
             yield from waiting.chunk(-(-len(waiting) // self.capacity(candidates)))
 
-    def uniform(self, rows: Tensor, purpose: tuple[object, ...], *shape: int) -> Tensor:
-        """Each row's own random numbers for `purpose`, `(rows, *shape)`, as float32."""
+    def uniform(
+        self, rows: Tensor, purpose: tuple[object, ...], *shape: int, copy: Tensor | None = None
+    ) -> Tensor:
+        """Each row's own random numbers for `purpose`, `(rows, *shape)`, as float32.
+
+        Where a row is listed several times, `copy` numbers its entries, and each gets other numbers.
+        """
         keys = seeds.stream(self.keys[rows.cpu().numpy()], self.seed, *purpose)
+        if copy is not None:
+            keys ^= pd.util.hash_array(copy.cpu().numpy())
         return seeds.uniform(keys, *shape).to(self.clean.device)
 
     def offer(self, owners: Tensor, points: Tensor, scores: Tensor) -> None:

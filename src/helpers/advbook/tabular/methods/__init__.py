@@ -3,6 +3,7 @@
 from advbook.tabular.methods.auto import Auto
 from advbook.tabular.methods.moeva import CAA, MOEVA
 from advbook.tabular.methods.penalised import CAPGD, CPGD, LowProFool
+from advbook.tabular.methods.simple import Borrow, Corners, Switches
 from advbook.tabular.search import Method
 
 METHODS: dict[str, Method] = {
@@ -12,4 +13,7 @@ METHODS: dict[str, Method] = {
     "capgd": CAPGD(),
     "moeva": MOEVA(),
     "caa": CAA(),
+    "corners": Corners(),
+    "switches": Switches(),
+    "borrow": Borrow(),
 }

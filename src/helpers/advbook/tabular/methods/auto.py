@@ -1,20 +1,25 @@
-"""The default attack: which rows get how many rounds of the searches in `hunt`."""
+"""The default attack: which rows get how many rounds of the searches in `hunt` and `simple`."""
 
+import copy
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import pandas as pd
+import torch
 from torch import Tensor
 
 from advbook.core.errors import whole_number
 from advbook.core.seeds import stream
+from advbook.tabular.classifier import Classifier
 from advbook.tabular.methods import hunt as sizes
 from advbook.tabular.methods import ladder
 from advbook.tabular.methods.hunt import CLOSE, STEPS, Hunt
+from advbook.tabular.methods.simple import Borrow, Corners, Switches
 from advbook.tabular.schema import Schema
 from advbook.tabular.search import Search
 
 MORE_ROUNDS = 8
+RESTARTS = 8  # of `Borrow`, for a row whose loss gradients do not predict
 SURPRISE = 0.35  # a row deserves more rounds if gradients mispredict this share of the changes in its loss
 
 
@@ -33,9 +38,12 @@ class Auto:
     predicted its loss well. Otherwise it gets eight more. In L-infinity a row that came near also gets
     long descents and a long evolution, since a box has many corners that are almost the best.
 
+    `Corners`, `Switches` and `Borrow` follow, for every classifier but a `Classifier` with gradients, whose
+    layers are known to be continuous. Where gradients do not predict the loss, `Borrow` runs eight times.
+
     Args:
         effort: Multiplies the length of the search.
-        donors: Rows to borrow values from, such as the whole table. Those that are not valid are skipped.
+        donors: Rows for `Borrow`, such as the whole table. Those that are not valid are skipped.
     """
 
     needs_gradients: ClassVar[bool] = False
@@ -44,6 +52,7 @@ class Auto:
 
     def __post_init__(self) -> None:
         whole_number("effort", self.effort)
+        Borrow(self.donors)  # checks them
 
     def run(self, search: Search) -> None:
         hunt = Hunt(search)
@@ -60,6 +69,16 @@ class Auto:
                 _more_rounds(search, ~doubtful, 1, wave)
             if search.victim.has_gradients and not hunt.lattice.euclidean:
                 hunt.insist(wave)
+            if type(search.victim.classifier) is not Classifier or not search.victim.has_gradients:
+                self._simple_attacks(search, smooth, wave)
+
+    def _simple_attacks(self, search: Search, smooth: Tensor, wave: int) -> None:
+        """Wave 1 has the caller's seed, so it finds all that each simple attacker finds alone."""
+        search = copy.copy(search)  # it shares the tensors that record what is found
+        search.seed = int(search.seed) ^ (wave - 1) << 40
+        Corners().run(search)
+        Switches().run(search)
+        Borrow(self.donors).run(search, torch.where(smooth, 1, RESTARTS))
 
     def most_queries(self, schema: Schema, norm: str) -> int:
         """How often it can ask a classifier without gradients about one row at one budget."""
@@ -68,7 +87,9 @@ class Auto:
         trades = sum(count for _, count in sizes.TRADING) if norm == "l2" else 0
         a_round = (sizes.STARTS + 1) * STEPS + sizes.GENERATIONS * sizes.OFFSPRING + 3
         a_round += differences * (1 + 2 * columns) + trades * (ladder.OFFERS + ladder.RUNGS * columns)
-        return self.effort * (1 + MORE_ROUNDS) * a_round
+        simple = Corners().count + Switches().most_queries(schema)
+        simple += Borrow(self.donors).most_queries(RESTARTS)
+        return self.effort * ((1 + MORE_ROUNDS) * a_round + simple)
 
 
 def _more_rounds(search: Search, among: Tensor, count: int, wave: int) -> None:
@@ -76,7 +97,7 @@ def _more_rounds(search: Search, among: Tensor, count: int, wave: int) -> None:
     for rows in search.batches(count, among):
         owners = rows.repeat_interleave(count)
         copies = search.of(owners.cpu().numpy())
-        for copy in range(count):
-            copies.keys[copy::count] = stream(copies.keys[copy::count], 0, "round", wave, copy)
+        for each in range(count):
+            copies.keys[each::count] = stream(copies.keys[each::count], 0, "round", wave, each)
         Hunt(copies).round(wave)
         search.offer(owners, copies.found, search.victim(copies.found))

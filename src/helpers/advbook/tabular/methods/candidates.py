@@ -1,0 +1,63 @@
+"""Random rows, and the one step that every label-only search takes: make a change valid, and try it."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from advbook.core.budgets import LInfinity
+from advbook.tabular.methods.lattice import Lattice
+from advbook.tabular.methods.mending import Mender
+from advbook.tabular.schema import Schema
+from advbook.tabular.search import ROUNDING, Search, fooled
+
+
+def random_shares(schema: Schema, draws: Tensor, extreme: Tensor | float) -> Tensor:
+    """Where each column stands in its range, from 0 to 1, given uniform `draws` `(..., width)`.
+
+    A number is at one end with the probability `extreme`, and otherwise uniform. A category is one-hot.
+    """
+    shares = (0.5 + (draws - 0.5) / (1 - extreme + 1e-9)).clamp(0, 1)
+    for place in schema.categories:
+        shares[..., place] = functional.one_hot(draws[..., place].argmax(-1), place.stop - place.start)
+    return shares
+
+
+class Candidates:
+    """Tries changes to the rows of a search. A change is a move times the `cost` of each step.
+
+    Changes are held to the budget or, given a `reach`, to that many budgets in each column.
+    """
+
+    def __init__(self, search: Search, reach: float | None = None) -> None:
+        self.search = search
+        self.lattice = within = Lattice(search.schema, search.ball, search.radius, search.clean)
+        if reach:
+            self.lattice = Lattice(search.schema, LInfinity(), reach * search.radius, search.clean)
+            for part in (self.lattice.free, self.lattice.low, self.lattice.high):
+                part *= within.free  # a step that is over budget on its own leads nowhere
+        self.mender, self.cost = Mender(self.lattice), within.cost * (self.lattice.step / within.step).float()
+        self.low, self.high = self.lattice.low * self.cost, self.lattice.high * self.cost
+
+    def excess(self, changes: Tensor) -> Tensor:
+        """The part of each change that lies outside the budget."""
+        return changes - self.search.ball.project(changes, self.search.radius * ROUNDING)
+
+    def tried(self, rows: Tensor, changes: Tensor, below: Tensor | float = 0) -> tuple[Tensor, Tensor]:
+        """Make `changes` `(rows, count, width)` valid, and submit those at most `below` outside the budget.
+
+        Returns the valid changes, and the Euclidean distance of each from the budget's ball. That is
+        infinite unless the change was submitted and fooled the classifier.
+        """
+        search, layout, owners = self.search, self.search.layout, rows.repeat_interleave(changes.shape[1])
+        lattice = self.lattice[owners]
+        moves = self.mender.settle(lattice, changes.flatten(0, 1) * (lattice.cost / self.cost))[0]
+        points = lattice.points(moves).clamp_(layout.low, layout.high)
+        outside = self.excess(search.schema.change(points, lattice.clean) / layout.scale).norm(dim=1)
+        wanted = (outside.view(len(rows), -1) <= below).flatten() & ~search.broken[owners]
+        fooling = wanted.clone()
+        if wanted.any():
+            search.offer(owners[wanted], points[wanted], scores := search.victim(points[wanted]))
+            fooling[wanted] = fooled(scores, search.labels[owners[wanted]])
+        return moves.float().view_as(changes) * self.cost, outside.where(fooling, torch.inf).view(
+            len(rows), -1
+        )

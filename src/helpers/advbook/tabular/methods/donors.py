@@ -1,0 +1,72 @@
+"""Rows to borrow values from, each with the class that the classifier gives it."""
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from advbook.core import seeds
+from advbook.core.errors import InputError
+from advbook.tabular.methods.candidates import random_shares
+from advbook.tabular.search import Search, batch_size
+
+RANDOM_ROWS, MOST_GIVEN = 2048, 20_000
+MOST_KEPT = 512  # of each class, from each of the two sources
+
+
+class Donors:
+    """Random valid rows of the whole schema, and a sample of those `given`. The attacked rows play no part."""
+
+    def __init__(self, search: Search, given: pd.DataFrame | None) -> None:
+        self.search = search
+        sources = [self._random_rows(pd.util.hash_array(np.arange(RANDOM_ROWS)))]
+        sources += [] if given is None else [self._sampled(given)]
+        self.rows, self.classes = map(torch.cat, zip(*map(self._classified, sources), strict=True))
+
+    @staticmethod
+    def most_queries(given: pd.DataFrame | None) -> int:
+        """How many it takes to learn their classes, once for all the attacked rows."""
+        return RANDOM_ROWS + (0 if given is None else min(len(given), MOST_GIVEN))
+
+    def changes(self, rows: Tensor, count: int, restart: int) -> Tensor:
+        """The scaled changes from `rows` to at most `count` donors: of another class first, and fairly near."""
+        search, clean, layout = self.search, self.search.clean[rows], self.search.layout
+        own, theirs = ((x - layout.low).nan_to_num(0) / layout.scale for x in (clean, self.rows))
+        distances = torch.cdist(own, theirs) * (1 + search.uniform(rows, ("donors", restart), len(theirs)))
+        distances.masked_fill_(self.classes == search.labels[rows, None], torch.inf)
+        nearest = distances.argsort(dim=1, stable=True)[:, :count]
+        return (search.schema.change(self.rows[nearest], clean[:, None]) / layout.scale).float()
+
+    def _random_rows(self, keys: np.ndarray) -> Tensor:
+        """One for each key, on the CPU. They range from uniform to having every value at a bound."""
+        schema = self.search.schema
+        draws = seeds.uniform(seeds.stream(keys, self.search.seed, "donors"), 1 + schema.width).double()
+        layout = schema.layout(draws.device)
+        shares = random_shares(schema, draws[:, 1:], (2 * draws[:, :1] - 0.5).clamp(0, 1))
+        rows = torch.lerp(layout.low, layout.high, shares)
+        return torch.where(layout.whole, rows.round(), rows)
+
+    def _sampled(self, given: pd.DataFrame) -> Tensor:
+        """The valid rows in a random order. Gaps are filled, since the classifier may not take them."""
+        try:
+            rows = self.search.schema.encode(given, torch.float64)
+        except InputError as error:
+            raise InputError(f"The donors do not fit the schema. {error}") from None
+        rows = rows[self.search.schema.valid(rows)]
+        keys = seeds.row_keys(pd.DataFrame(rows.numpy()))
+        lots = seeds.uniform(seeds.stream(keys, self.search.seed, "sample")).numpy()
+        chosen = np.lexsort([keys, lots])[:MOST_GIVEN]
+        rows = rows[torch.from_numpy(chosen)]
+        return rows.where(~rows.isnan(), self._random_rows(keys[chosen]))
+
+    def _classified(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """The first valid rows of each class, and their classes."""
+        search = self.search
+        rows = search.schema.repair(rows).to(search.clean.device)
+        rows = rows[search.schema.valid(rows)]
+        parts = [search.victim(part).argmax(1) for part in rows.split(batch_size(search.schema)) if len(part)]
+        classes = torch.cat([search.labels[:0], *parts])
+        kept = torch.zeros_like(classes, dtype=torch.bool)
+        for each in classes.unique():
+            kept[(classes == each).nonzero()[:MOST_KEPT]] = True
+        return rows[kept], classes[kept]

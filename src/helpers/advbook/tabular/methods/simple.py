@@ -1,0 +1,142 @@
+"""Simple attackers. They read only the predicted class, so a flat or rough score cannot mislead them."""
+
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+import pandas as pd
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from advbook.core.budgets import L2
+from advbook.core.errors import InputError, whole_number
+from advbook.tabular.methods import boundary
+from advbook.tabular.methods.candidates import Candidates, random_shares
+from advbook.tabular.methods.donors import Donors
+from advbook.tabular.schema import Schema
+from advbook.tabular.search import Search, batch_size
+
+REACH = 3  # a borrowed value may start this many budgets away
+BORROWED = 32  # donors among the points that a population is chosen from
+
+
+@dataclass(frozen=True)
+class Corners:
+    """Random corners: each feature moves up or down by the whole budget. In L2 a random few share it.
+
+    Args:
+        count: How many it tries for each row.
+    """
+
+    needs_gradients: ClassVar[bool] = False
+    count: int = 64
+
+    def __post_init__(self) -> None:
+        whole_number("count", self.count)
+
+    def run(self, search: Search) -> None:
+        candidates, width = Candidates(search), search.schema.width
+        for rows in search.batches(self.count):
+            draws = search.uniform(rows, ("corners",), self.count, 2 * width + 1)
+            signs = (2 * random_shares(search.schema, draws[..., :width], 1) - 1) * candidates.lattice.free
+            if isinstance(search.ball, L2):
+                signs *= draws[..., width:-1] < width ** -draws[..., -1:]
+            candidates.tried(rows, search.radius * search.ball.steepest(signs))
+
+
+@dataclass(frozen=True)
+class Switches:
+    """One feature at a time: each other value of a category or a flag, and several values of a number.
+
+    Args:
+        values: How many a number takes: the two farthest in the budget, and others spread between them.
+    """
+
+    needs_gradients: ClassVar[bool] = False
+    values: int = 4
+
+    def __post_init__(self) -> None:
+        whole_number("values", self.values, least=2)
+
+    def run(self, search: Search) -> None:
+        candidates, width = Candidates(search, reach=1), search.schema.width
+        lattice = candidates.lattice
+        for rows in search.batches(self.values):
+            draws = search.uniform(rows, ("switches",), width, 1)
+            shares = (torch.arange(self.values, device=rows.device) - draws) / max(self.values - 2, 1)
+            low, high = lattice.low[rows, :, None], lattice.high[rows, :, None]
+            steps = (low + (shares * (high - low + 1)).floor()).clamp(low, high)
+            new = (steps != 0) & (steps.diff(prepend=low - 1) != 0)
+            for part in new.nonzero().split(batch_size(search.schema)) if new.any() else ():
+                row, column, value = part.T
+                sizes = steps[row, column, value] * candidates.cost[column]
+                candidates.tried(rows[row], (functional.one_hot(column, width) * sizes[:, None])[:, None])
+
+    def most_queries(self, schema: Schema) -> int:
+        """How often it can ask about one row at one budget."""
+        return sum(1 if feature.values else self.values for feature in schema.owners if feature.mutable)
+
+
+@dataclass(frozen=True)
+class Borrow:
+    """Takes the values of rows that get another class, and shrinks the change until it fits the budget.
+
+    Args:
+        donors: Rows to borrow from, such as the whole table. Those that are not valid are skipped. Random
+            valid rows are always among the donors.
+    """
+
+    needs_gradients: ClassVar[bool] = False
+    donors: pd.DataFrame | None = field(default=None, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.donors, pd.DataFrame | None):
+            raise InputError(f"donors must be a pandas DataFrame, not {type(self.donors).__name__}.")
+
+    def run(self, search: Search, restarts: Tensor | int = 1) -> None:
+        """`restarts` says how many populations each row gets. More only add to the first."""
+        candidates = Candidates(search, REACH)
+        if search.broken.all() or not candidates.lattice.free.any():
+            return
+        donors, counts = Donors(search, self.donors), torch.zeros_like(search.labels) + restarts
+        sizes, positions = _sizes(int(counts.max())), torch.arange(len(counts), device=counts.device)
+        for group in search.batches(len(sizes)):
+            populations = boundary.joined(
+                _started(candidates, donors, rows, restart, starts)
+                for restart, (starts, _) in enumerate(sizes)
+                for rows in search.batches(starts, torch.isin(positions, group) & (counts > restart))
+            )
+            populations = populations.take(populations.rows.argsort(stable=True))
+            boundary.shrink(candidates, populations, counts.new_tensor(sizes)[:, 1])
+
+    def most_queries(self, restarts: int = 1) -> int:
+        """How often it can ask for one row at one budget, if no other row shares the donors."""
+        an_epoch = boundary.EPOCH * boundary.POPULATION
+        return Donors.most_queries(self.donors) + sum(
+            starts + epochs * an_epoch for starts, epochs in _sizes(restarts)
+        )
+
+
+def _sizes(restarts: int) -> list[tuple[int, int]]:
+    """For each population, how many points it is chosen from and its most epochs. The first is short."""
+    return [(64, 7)] + [(512, 20)] * (restarts - 1)
+
+
+def _started(
+    candidates: Candidates, donors: Donors, rows: Tensor, restart: int, starts: int
+) -> boundary.Populations:
+    """Try donors and random rows, each cut down to a box that is one to `REACH` budgets around the row.
+
+    Cutting a donor down keeps it in the leaf of a tree, if the box reaches that leaf at all.
+    """
+    search = candidates.search
+    draws = search.uniform(rows, ("borrow", restart), starts, 3 + 2 * search.schema.width)
+    (reach, extreme, density), (values, chosen) = draws[..., :3].split(1, -1), draws[..., 3:].chunk(2, -1)
+    reach = search.radius * REACH ** (2 * reach - 1).clamp_min(0)
+    low, high = candidates.low[rows, None].maximum(-reach), candidates.high[rows, None].minimum(reach)
+    changes = torch.lerp(low, high, random_shares(search.schema, values, extreme.square()))
+    changes *= chosen < 0.1 + 2 * density  # nearly half of the random rows leave some columns alone
+    borrowed = donors.changes(rows, BORROWED, restart)
+    changes[:, : borrowed.shape[1]] = borrowed
+    tried = candidates.tried(rows, changes.clamp(low, high), torch.inf)
+    return boundary.Populations(rows, torch.full_like(rows, restart), *tried).ranked()
