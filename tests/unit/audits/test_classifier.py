@@ -15,6 +15,7 @@ from advbook import tabular
 from advbook.core.errors import InputError
 from advbook.studies import audit_classifier_verdict as words
 from advbook.studies.audit_classifier import audit
+from advbook.tabular.methods.auto import RESTARTS
 
 WEIGHTS = np.array([1.0, -2.0, 0.5])
 FEATURES = {name: {"type": "real", "min": -20, "max": 20, "scale": 1} for name in "abc"}
@@ -160,7 +161,9 @@ def test_the_stated_query_budget_holds_and_is_not_idle(norm):
     model, schema = Counting(), tabular.Schema(FEATURES, ["a + b <= 30"])
     found = run(model, schema=schema, budget=1e-6, epsilons=[1e-6], norm=norm, effort=2, rows=20)
     searched = (found.statuses["status"] == "not_broken").sum() / 2
-    assert (0.7 if norm == "linf" else 0.25) * found.queries < model.queries / searched <= found.queries
+    # Borrowing spends little of its share on a row that is far from breaking.
+    usual = found.queries - 2 * tabular.Borrow(DATA).most_queries(RESTARTS)
+    assert (0.7 if norm == "linf" else 0.25) * usual < model.queries / searched <= found.queries
     assert f"{found.queries:,} queries" in words.search(found)
 
 
