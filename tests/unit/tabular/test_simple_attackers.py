@@ -98,6 +98,15 @@ def test_the_classifier_sees_no_invalid_donor_and_no_gap_of_one():
         assert not broken(where(strict), rows, 0.3, schema, method=tabular.Borrow(useless)).any()
 
 
+def test_a_classifier_need_not_know_every_value_of_an_immutable_feature():
+    schema = tabular.Schema({**CUBE.features, "x19": UNIT | {"mutable": False}})
+
+    def model(x):
+        return (x[:, 0] > 0.6) & torch.tensor([{0.5: True}[value] for value in x[:, 19].tolist()])
+
+    assert broken(where(model), rows_between(0.5, 0.5, 1), 0.2, schema, method="borrow").all()
+
+
 def test_bad_settings_are_refused():
     for make, cause in [
         (lambda: tabular.Auto(donors=np.zeros((3, 20))), "donors must be a pandas DataFrame"),

@@ -19,7 +19,8 @@ from advbook.tabular.schema import Schema
 from advbook.tabular.search import Search
 
 MORE_ROUNDS = 8
-RESTARTS = 8  # of `Borrow`, for a row whose loss gradients do not predict
+FEW_RESTARTS, RESTARTS = 2, 8  # of `Borrow`, for a row whose loss gradients do not predict
+FLAT = 100  # a margin is flat if it is this many times what a round has removed from it
 SURPRISE = 0.35  # a row deserves more rounds if gradients mispredict this share of the changes in its loss
 
 
@@ -39,7 +40,8 @@ class Auto:
     long descents and a long evolution, since a box has many corners that are almost the best.
 
     `Corners`, `Switches` and `Borrow` follow, for every classifier but a `Classifier` with gradients, whose
-    layers are known to be continuous. Where gradients do not predict the loss, `Borrow` runs eight times.
+    layers are known to be continuous. Where gradients do not predict the loss, `Borrow` runs twice, or eight
+    times if the margin is flat or has lost half its size.
 
     Args:
         effort: Multiplies the length of the search.
@@ -63,6 +65,8 @@ class Auto:
         hunt.round(0)
         smooth = hunt.mispredicted < SURPRISE * hunt.travelled
         doubtful = ~smooth | hunt.near(CLOSE)
+        far = hunt.near(FLAT) & ~hunt.near(1)  # the margin responds, and half of it is left
+        restarts = torch.where(smooth, 1, torch.where(far, FEW_RESTARTS, RESTARTS))
         for wave in range(1, self.effort + 1):
             _more_rounds(search, doubtful, MORE_ROUNDS, wave)
             if wave > 1:
@@ -70,15 +74,15 @@ class Auto:
             if search.victim.has_gradients and not hunt.lattice.euclidean:
                 hunt.insist(wave)
             if type(search.victim.classifier) is not Classifier or not search.victim.has_gradients:
-                self._simple_attacks(search, smooth, wave)
+                self._simple_attacks(search, restarts, wave)
 
-    def _simple_attacks(self, search: Search, smooth: Tensor, wave: int) -> None:
+    def _simple_attacks(self, search: Search, restarts: Tensor, wave: int) -> None:
         """Wave 1 has the caller's seed, so it finds all that each simple attacker finds alone."""
         search = copy.copy(search)  # it shares the tensors that record what is found
         search.seed = int(search.seed) ^ (wave - 1) << 40
         Corners().run(search)
         Switches().run(search)
-        Borrow(self.donors).run(search, torch.where(smooth, 1, RESTARTS))
+        Borrow(self.donors).run(search, restarts)
 
     def most_queries(self, schema: Schema, norm: str) -> int:
         """How often it can ask a classifier without gradients about one row at one budget."""

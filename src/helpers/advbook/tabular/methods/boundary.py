@@ -13,7 +13,7 @@ from torch import Tensor
 from advbook.core.budgets import L2
 from advbook.tabular.methods.candidates import Candidates
 
-POPULATION, ELITE = 24, 4
+POPULATION, ELITE = 32, 10
 EPOCH = 15  # generations between two checks of a population's progress
 # It goes on if this many epochs like its last would bring it within this share of the budget, for both pairs.
 HOPES = ((8, 0.05), (200, 0.0))

@@ -10,7 +10,8 @@ from advbook.core.errors import InputError
 from advbook.tabular.methods.candidates import random_shares
 from advbook.tabular.search import Search, batch_size
 
-RANDOM_ROWS, MOST_GIVEN = 2048, 20_000
+RANDOM_ROWS, MOST_GIVEN = 8192, 20_000
+RANDOM_VALUES = 2**22  # in all the random rows, so that a wide schema gets fewer
 MOST_KEPT = 512  # of each class, from each of the two sources
 
 
@@ -19,7 +20,8 @@ class Donors:
 
     def __init__(self, search: Search, given: pd.DataFrame | None) -> None:
         self.search = search
-        sources = [self._random_rows(pd.util.hash_array(np.arange(RANDOM_ROWS)))]
+        count = min(RANDOM_ROWS, RANDOM_VALUES // search.schema.width)
+        sources = [self._random_rows(pd.util.hash_array(np.arange(count)))]
         sources += [] if given is None else [self._sampled(given)]
         self.rows, self.classes = map(torch.cat, zip(*map(self._classified, sources), strict=True))
 
@@ -64,9 +66,21 @@ class Donors:
         search = self.search
         rows = search.schema.repair(rows).to(search.clean.device)
         rows = rows[search.schema.valid(rows)]
-        parts = [search.victim(part).argmax(1) for part in rows.split(batch_size(search.schema)) if len(part)]
+        parts = [self._classes(part) for part in rows.split(batch_size(search.schema)) if len(part)]
         classes = torch.cat([search.labels[:0], *parts])
         kept = torch.zeros_like(classes, dtype=torch.bool)
         for each in classes.unique():
             kept[(classes == each).nonzero()[:MOST_KEPT]] = True
         return rows[kept], classes[kept]
+
+    def _classes(self, rows: Tensor) -> Tensor:
+        """Their classes, or -1 for all if the classifier refuses them, and they are borrowed from blindly.
+
+        A donor may have values that no attack can reach, in an immutable feature, so a refusal is no fault.
+        """
+        try:
+            return self.search.victim(rows).argmax(1)
+        except InputError:
+            if self.search.victim.answers(rows):
+                raise
+            return torch.full_like(rows[:, 0], -1, dtype=torch.long)

@@ -119,7 +119,7 @@ class Borrow:
 
 def _sizes(restarts: int) -> list[tuple[int, int]]:
     """For each population, how many points it is chosen from and its most epochs. The first is short."""
-    return [(64, 7)] + [(512, 20)] * (restarts - 1)
+    return [(64, 10)] + [(512, 20)] * (restarts - 1)
 
 
 def _started(
