@@ -1,12 +1,17 @@
 """The audit of a classifier through the command, training and the report included."""
 
 import json
+from contextlib import chdir
+from runpy import run_path
 
 import numpy as np
+import pandas as pd
 import pytest
 
+from advbook import tabular
 from advbook.data.loans import load_embedded_loans
 from measuring import command
+from tabular_checks import faults
 
 TREES = """
 import pandas as pd
@@ -31,13 +36,28 @@ def loans(count, seed=0):
     return rows.assign(revol_util=(rows["revol_util"] + rng.random(count)).round(4))
 
 
+def check_examples(folder, own_model):
+    """Each example of the report is a valid row within its budget, and fools the trees if they were audited."""
+    files = "loans.csv", "report/tables/examples.csv"
+    rows, examples = (pd.read_csv(folder / name, float_precision="round_trip") for name in files)
+    document = tabular.Schema.read(folder / "report/schema.yml").to_dict()
+    clean = rows.iloc[examples["row"] - 2]  # a spreadsheet counts from 1, and counts the header
+    pairs = list(zip(clean.to_dict("records"), examples.to_dict("records"), strict=True))
+    assert pairs
+    assert not any(faults(document, row, example, example["epsilon"]) for row, example in pairs)
+    if own_model:
+        with chdir(folder):
+            trees = run_path("trees.py")["load"]()
+        assert (trees.predict(examples[trees.feature_names_in_]) != clean["defaulted"]).all()
+
+
 def audited(folder, count, *options):
     """Seconds, the peak memory in GB of the command and its children together, and the rows attacked."""
     loans(count).to_csv(folder / "loans.csv", index=False)
     words = ["run", "audit_classifier", "-p", "data", "loans.csv", "-p", "target", "defaulted", *options]
-    return *command(folder, *words), json.loads((folder / "report/summary.json").read_text())["rows"][
-        "attacked"
-    ]
+    cost = command(folder, *words)
+    check_examples(folder, own_model="model" in options)
+    return *cost, json.loads((folder / "report/summary.json").read_text())["rows"]["attacked"]
 
 
 @pytest.mark.parametrize(

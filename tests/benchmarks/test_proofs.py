@@ -7,9 +7,11 @@ import time
 
 import pandas as pd
 
+from advbook import tabular
 from advbook.studies import results
 from advbook.studies.tabular_proofs import yardstick
 from reference_classifiers import phishing
+from tabular_checks import false_successes
 
 VICTIMS, SECONDS = 100, 20
 BUDGETS = {"standard": (0.03, 0.05, 0.1), "hardened": (0.1, 0.2, 0.4)}  # chosen on other rows
@@ -31,7 +33,18 @@ def test_the_default_finds_what_the_solver_breaks(report, data_dir):
         share = 100 * total["found_of_solvers"] / total["solvers"]
         report(f"{name}: those that the default finds, %", share, at_least=99)
         report(f"{name}: rows proved safe that an attack breaks", table["contradictions"].sum(), at_most=0)
+        assert not table["contradictions"].any()
     # The limit is by the clock, so a busy machine leaves more rows undecided.
     share = (time.process_time() - processor) / (time.perf_counter() - clock)
     report("processor time over clock time", share)
     results.write("reference_proofs", pd.concat(tables), "make bench ONLY=proofs", "auto")
+
+
+def test_the_solvers_examples_pass_an_independent_check(data_dir):
+    (model, rows, labels, schema), epsilon = phishing(data_dir, "standard"), BUDGETS["standard"][-1]
+    result = tabular.prove(model, rows[:10], labels, schema, epsilon, seconds=SECONDS, first=None)
+    assert result.counts["broken"].sum() > 0
+    assert (
+        false_successes(result, lambda x: model.predict_proba(x).argmax(1), labels[:10], epsilon, "linf")
+        == []
+    )

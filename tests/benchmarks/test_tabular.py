@@ -49,6 +49,7 @@ def test_the_default_on_the_reference_classifiers(report, data_dir, name):
     report(f"{name}: the same at 0.4999, %", percent(tabular.attack(model, rows, labels, schema, 0.4999)))
     wrong = false_successes(result, predictor(model), labels, 0.5)
     report(f"{name}: its successes that fail an independent check", len(wrong), at_most=0)
+    assert wrong == []
 
 
 def run_peer(model, rows, schema, folder):
@@ -135,8 +136,9 @@ def test_every_success_passes_an_independent_check(report, data_dir):
                 result = case.attack(model, epsilon, method=method, norm=norm)
                 successes += (result.table["status"] == "broken").sum()
                 wrong += len(false_successes(result, predictor(model), labels, epsilon, norm))
-    report("successes of all six attacks, on both data sets, in both norms", successes)
+    report("successes of every attack, on both data sets, in both norms", successes)
     report("those that fail an independent check", wrong, at_most=0)
+    assert wrong == 0
 
 
 def test_the_models_reach_their_accuracy(report, data_dir):
