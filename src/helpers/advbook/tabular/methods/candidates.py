@@ -37,6 +37,7 @@ class Candidates:
                 part *= within.free  # a step that is over budget on its own leads nowhere
         self.mender, self.cost = Mender(self.lattice), within.cost * (self.lattice.step / within.step).float()
         self.low, self.high = self.lattice.low * self.cost, self.lattice.high * self.cost
+        self.ever_fooled = torch.zeros_like(search.broken)  # by a change at any distance
 
     def excess(self, changes: Tensor) -> Tensor:
         """The part of each change that lies outside the budget."""
@@ -58,6 +59,6 @@ class Candidates:
         if wanted.any():
             search.offer(owners[wanted], points[wanted], scores := search.victim(points[wanted]))
             fooling[wanted] = fooled(scores, search.labels[owners[wanted]])
-        return moves.float().view_as(changes) * self.cost, outside.where(fooling, torch.inf).view(
-            len(rows), -1
-        )
+        distances = outside.where(fooling, torch.inf)
+        self.ever_fooled[owners[fooling]] = True
+        return moves.float().view_as(changes) * self.cost, distances.view(len(rows), -1)

@@ -94,27 +94,36 @@ class Borrow:
             raise InputError(f"donors must be a pandas DataFrame, not {type(self.donors).__name__}.")
 
     def run(self, search: Search, restarts: Tensor | int = 1) -> None:
-        """`restarts` says how many populations each row gets. More only add to the first."""
+        """`restarts` says how many populations each row gets. More only add to the first.
+
+        A row with several gets as many again if none found a point of another class to start from.
+        """
         candidates = Candidates(search, REACH)
         if search.broken.all() or not candidates.lattice.free.any():
             return
         donors, counts = Donors(search, self.donors), torch.zeros_like(search.labels) + restarts
-        sizes, positions = _sizes(int(counts.max())), torch.arange(len(counts), device=counts.device)
-        for group in search.batches(len(sizes)):
-            populations = boundary.joined(
-                _started(candidates, donors, rows, restart, starts)
-                for restart, (starts, _) in enumerate(sizes)
-                for rows in search.batches(starts, torch.isin(positions, group) & (counts > restart))
-            )
-            populations = populations.take(populations.rows.argsort(stable=True))
-            boundary.shrink(candidates, populations, counts.new_tensor(sizes)[:, 1])
+        _borrow(candidates, donors, counts, 0)
+        _borrow(candidates, donors, counts * (~candidates.ever_fooled & (counts > 1)), 1)
 
     def most_queries(self, restarts: int = 1) -> int:
         """How often it can ask for one row at one budget, if no other row shares the donors."""
         an_epoch = boundary.EPOCH * boundary.POPULATION
-        return Donors.most_queries(self.donors) + sum(
-            starts + epochs * an_epoch for starts, epochs in _sizes(restarts)
+        a_pass = sum(starts + epochs * an_epoch for starts, epochs in _sizes(restarts))
+        return Donors.most_queries(self.donors) + min(restarts, 2) * a_pass
+
+
+def _borrow(candidates: Candidates, donors: Donors, counts: Tensor, turn: int) -> None:
+    """Start and shrink `counts` populations for each row. They have even numbers in turn 0, and odd in 1."""
+    search, sizes = candidates.search, _sizes(int(counts.max()))
+    positions = torch.arange(len(counts), device=counts.device)
+    for group in search.batches(len(sizes), counts > 0):
+        populations = boundary.joined(
+            _started(candidates, donors, rows, 2 * number + turn, starts)
+            for number, (starts, _) in enumerate(sizes)
+            for rows in search.batches(starts, torch.isin(positions, group) & (counts > number))
         )
+        populations = populations.take(populations.rows.argsort(stable=True))
+        boundary.shrink(candidates, populations, counts.new_tensor(sizes)[:, 1].repeat_interleave(2))
 
 
 def _sizes(restarts: int) -> list[tuple[int, int]]:
