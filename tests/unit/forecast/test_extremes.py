@@ -53,7 +53,12 @@ def test_a_blocked_gradient_is_noticed_in_any_units(unit):
         lambda x, noise: (x[:, -1] + 5 * x.mean(-1).detach())[:, None, None] + unit * noise, 12, 3
     )
     with pytest.raises(InputError, match="disagrees with finite differences"):
-        attack(blocked, HISTORY * unit)
+        attack(blocked, HISTORY * unit, method="penalty")
+    free = forecast.TorchForecaster(
+        lambda x, noise: (x[:, -1] + 5 * x.mean(-1))[:, None, None] + unit * noise, 12, 3
+    )
+    found, best = (attack(model, HISTORY * unit).table["shift"] for model in (blocked, free))
+    np.testing.assert_allclose(found, best, rtol=0.01)
 
 
 @pytest.mark.parametrize("preprocessing", ["scaled", "standardised"])

@@ -1,4 +1,5 @@
 import itertools
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -45,14 +46,46 @@ def test_a_torch_forecaster_is_attacked_to_its_known_optimum(function, method):
     np.testing.assert_allclose(forecast.expect(model, HISTORY, NEXT)["mean"], WEIGHTS @ HISTORY, atol=1e-5)
 
 
+def rounded(x):
+    return mean((200 * x).round() / 200)
+
+
+MASKED = {
+    "detached": lambda x, noise: mean(x).detach() + noise,
+    "reversed": lambda x, noise: 1.01 * mean(x).detach() - 0.01 * mean(x) + noise,
+    "partly detached": lambda x, noise: mean(torch.cat([x[:, :3].detach(), x[:, 3:]], 1)) + noise,
+    "not finite": lambda x, noise: mean(x) + (0 * x.sum()).abs().sqrt() + noise,
+    "rounded": lambda x, noise: rounded(x) + noise,
+}
+
+
+@pytest.mark.parametrize("name", MASKED)
+def test_a_gradient_that_misleads_does_not_weaken_the_default_attack(name):
+    np.testing.assert_allclose(shifts(forecast.TorchForecaster(MASKED[name], 4, 2)), BEST, rtol=0.04)
+
+
+@pytest.mark.parametrize("name", ["detached", "reversed", "partly detached", "not finite"])
+def test_the_penalty_method_refuses_a_gradient_that_misleads(name):
+    with pytest.raises(InputError, match=r"disagrees with finite differences|finite"):
+        shifts(forecast.TorchForecaster(MASKED[name], 4, 2), method=forecast.Penalty(steps=2))
+
+
+class FailsBackward(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x):
+        return x.clone()
+
+    @staticmethod
+    def backward(context, gradient):
+        raise KeyError("no way back")
+
+
 @pytest.mark.parametrize(
     ("function", "message"),
     [
-        (lambda x, noise: mean(x).detach() + noise, "disagrees with finite differences"),
-        (lambda x, noise: mean(x).detach() - 0.01 * mean(x) + noise, "disagrees with finite differences"),
-        (lambda x, noise: mean((20 * x).round() / 20) + noise, "method='queries'"),
-        (lambda x, noise: mean((20 * x).round() / 20) - 0.1 * mean(x) + noise, "disagrees"),
-        (lambda x, noise: mean(x) + (0 * x.sum()).abs().sqrt() + noise, "finite"),
+        (lambda x, noise: mean(x[:, 9]) + noise, "The model failed.*IndexError"),
+        (lambda x, noise: sys.exit(0), "The model failed.*SystemExit"),
+        (lambda x, noise: mean(FailsBackward.apply(x)) + noise, "backward pass with KeyError"),
         (lambda x, noise: torch.normal(mean(x).expand_as(noise)), "other paths for the same input"),
         (lambda x, noise: mean(nn.functional.dropout(x)) + noise, r"\.eval\(\)"),
         (lambda x, noise: mean(x), "must return paths of shape"),
@@ -67,8 +100,36 @@ def test_a_torch_forecaster_that_would_look_robust_stops_with_the_cause(function
 
 def test_a_step_hidden_in_a_statistic_is_not_followed_blindly():
     model = forecast.TorchForecaster(lambda x, noise: mean(x) + noise, 4, 2)
-    with pytest.raises(InputError, match="method='queries'"):
-        forecast.attack(model, HISTORY, lambda y: 1.0 * (y[..., 0] > 2.5) - 0.01 * y[..., 0], **OPTIONS)
+    result = forecast.attack(model, HISTORY, lambda y: 1.0 * (y[..., 0] > 2.5) - 0.01 * y[..., 0], **OPTIONS)
+    clean, attacked = (WEIGHTS @ frame for frame in (HISTORY, result.adversarial(1)))
+    np.testing.assert_allclose(attacked - clean, BEST[1], rtol=0.1)
+
+
+MIXING = {
+    "a mean over the batch": lambda x: x[:, -1] + 0.1 * x[:, -1].mean(),
+    "the largest of the batch": lambda x: x[:, -1] / x.abs().max(),
+    "the next row": lambda x: x[:, -1] + 0.1 * x[:, -1].roll(1),
+    "the row's place": lambda x: x[:, -1] * (1 + torch.arange(len(x))),
+    "the batch's size": lambda x: x[:, -1] / len(x),
+}
+
+
+@pytest.mark.parametrize("name", MIXING)
+@pytest.mark.parametrize("method", ["projected", "queries"])
+@pytest.mark.parametrize(
+    "history", [HISTORY, HISTORY[["a"]], HISTORY.assign(b=HISTORY["a"])], ids=["two", "one", "twins"]
+)
+def test_a_forecaster_that_mixes_series_is_refused(name, method, history):
+    model = forecast.TorchForecaster(lambda x, noise: MIXING[name](x)[:, None, None] + noise, 4, 2)
+    with pytest.raises(InputError, match="mixes series"):
+        forecast.attack(model, history, NEXT, method=method, **OPTIONS)
+
+
+def test_a_window_that_never_responds_is_reported_as_that():
+    model = forecast.SampleFunction(lambda x, n, rng: np.full((n, 2), x[-1] if x[0] < 50 else 7.0), 4, 2)
+    table = forecast.attack(model, HISTORY.assign(b=100.0), NEXT, **OPTIONS).table
+    assert table["responded"].tolist() == [True, True, False, False]
+    assert table["shift_high"].isna().tolist() == [False, False, True, True]
 
 
 @pytest.mark.parametrize(
@@ -114,7 +175,7 @@ def test_queries_come_close_to_brute_force_on_a_tree():
     grid = np.array(list(itertools.product(np.linspace(-0.7, 0.7, 29), repeat=3)))
     ball = grid[np.linalg.norm(grid, axis=1) <= 0.7]
     best = [tree.predict(x + ball).max() - tree.predict(x[None])[0] for x in history.to_numpy().T]
-    assert found.sum() > 0.85 * sum(best)
+    assert found.sum() > 0.98 * sum(best)
 
 
 @pytest.mark.parametrize(
@@ -124,7 +185,7 @@ def test_queries_come_close_to_brute_force_on_a_tree():
         (lambda x, n, rng: rng.normal(size=(n, 2)), {}, "would prove nothing"),
         (lambda x, n, rng: np.zeros((2, n)), {}, "must return paths of shape"),
         (lambda x, n, rng: np.zeros((n, 2)), {"method": "penalty"}, "method='queries'"),
-        (lambda x, n, rng: np.zeros((n, 2)), {"method": forecast.Queries(5)}, "at least 16"),
+        (lambda x, n, rng: x[99], {}, "The model failed.*IndexError"),
         (lambda x, n, rng: np.zeros((n, 2)), {"given": forecast.ValueEquals(2, 1.0)}, "density"),
         (
             lambda x, n, rng: np.zeros((n, 2)),

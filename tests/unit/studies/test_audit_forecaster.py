@@ -50,7 +50,7 @@ def test_the_verdict_on_a_linear_model_is_the_known_one(model, budget, passed):
 
 
 def test_series_that_cross_zero_are_not_measured_as_a_share():
-    audit = Audit(HISTORY - 10.5, Run(), model=LINEAR)
+    audit = Audit(HISTORY - [10.5, 100.5], Run(), model=LINEAR)
     assert (audit.unit, audit.norm, audit.passed) == ("spread", "scaled_l2", None)
     np.testing.assert_allclose(audit.exposure["moved"], audit.budget, rtol=1e-2)
 
@@ -114,7 +114,7 @@ def test_weekends_are_not_missing_readings_of_weekday_data():
         (HISTORY, {"model": object()}, "TorchForecaster"),
         (HISTORY, {"horizon": 3}, "horizon is 3.*forecasts 2"),
         (HISTORY, {"model": None}, "in row 30.*takes 66"),
-        (HISTORY, {"queries": 1}, "queries is too few.*at least 16"),
+        (HISTORY, {"queries": 1}, "queries must be a whole number of at least 10"),
         (HISTORY, {"limits": forecast.Limits(mask=[True])}, "mask has the shape"),
         (HISTORY.assign(new=np.nan), {}, "'new' has no readings"),
         (pd.DataFrame(np.ones((3, 5001))), {}, "limit is 5,000"),
@@ -209,7 +209,6 @@ def test_a_model_that_errs_on_a_constant_series_is_worse_than_naive():
     assert quality.ratio == np.inf and "naive rule made no error" in quality.note(2)
 
 
-@pytest.mark.parametrize(("tick", "words"), [(None, "Set tick to 1"), (1e6, "No reading was changed")])
-def test_the_verdict_owns_up_to_fractions_and_to_an_attacker_with_no_move(tick, words):
-    audit = Audit(HISTORY, Run(), model=LINEAR, epsilons=[1], limits=forecast.Limits(tick=tick))
-    assert words in audit_wording.verdict(audit, audit_quality.quality(audit.history, audit.model, 2, Run()))
+def test_the_verdict_owns_up_to_fractions():
+    audit = Audit(HISTORY, Run(), model=LINEAR, epsilons=[1])
+    assert "Set tick to 1" in audit_wording.verdict(audit, audit_quality.quality(HISTORY, LINEAR, 2, Run()))

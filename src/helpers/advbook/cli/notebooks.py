@@ -13,7 +13,7 @@ from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
-from advbook.core.errors import InputError, NotebookError, StorageError
+from advbook.core.errors import InputError, NoResponseError, NotebookError, StorageError
 from advbook.core.files import book_root
 
 
@@ -58,7 +58,7 @@ def execute(notebook: Path, executed: Path, values: Mapping[str, Any]) -> None:
             request_save_on_cell_execute=False,
         )
     except papermill.PapermillExecutionError as error:
-        for kind in (InputError, StorageError):
+        for kind in (InputError, NoResponseError, StorageError):
             if error.ename == kind.__name__:
                 raise kind(f"{notebook.stem}, cell {error.exec_count}: {error.evalue}") from error
         raise NotebookError(

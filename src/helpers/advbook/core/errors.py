@@ -3,7 +3,8 @@
 import math
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import TypeGuard, TypeVar
 
@@ -21,12 +22,27 @@ class InputError(ValueError):
         super().__init__(_NUMPY_REPR.sub(r"\1\2", message))
 
 
+class NoResponseError(InputError):
+    """No change to any input moved the model, so an attack proves nothing."""
+
+
 class StorageError(OSError):
     """A folder is full, or cannot be written to. The message names it."""
 
 
 class NotebookError(RuntimeError):
     """A notebook did not run to its end, or its page did not compile."""
+
+
+@contextmanager
+def model_errors(call: str) -> Iterator[None]:
+    """Report whatever the user's code raises as a fault of the input. `call` says what was running."""
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise InputError(f"The model failed {call} with {type(error).__name__}: {error}") from error
 
 
 def is_number(value: object) -> TypeGuard[float]:

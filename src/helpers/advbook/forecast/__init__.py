@@ -17,6 +17,7 @@ from advbook.forecast.projected import Projected
 from advbook.forecast.queries import Queries
 from advbook.forecast.result import AttackResult
 from advbook.forecast.sampling import Paths, sample
+from advbook.forecast.simple import LevelShift, RandomSearch, Spike, Ties
 from advbook.forecast.smoothing import Smoothed
 from advbook.forecast.statistics import (
     Call,
@@ -49,6 +50,7 @@ __all__ = [
     "Event",
     "Forecaster",
     "HighestRatio",
+    "LevelShift",
     "LimitBuy",
     "LimitSell",
     "Limits",
@@ -62,9 +64,12 @@ __all__ = [
     "Projected",
     "Put",
     "Queries",
+    "RandomSearch",
     "RatioEquals",
     "SampleFunction",
     "Smoothed",
+    "Spike",
+    "Ties",
     "TorchForecaster",
     "Total",
     "Training",

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from advbook.core.budgets import checked_budgets
-from advbook.core.errors import InputError, choose
+from advbook.core.errors import InputError, NoResponseError, choose
 from advbook.forecast.confined import within_limits
 from advbook.forecast.domains import PRICES
 from advbook.forecast.estimators import estimators_for
@@ -22,11 +22,12 @@ from advbook.forecast.observations import Observation
 from advbook.forecast.penalty import ELECTRICITY_PENALTY, Penalty
 from advbook.forecast.problem import Method, Problem
 from advbook.forecast.projected import Projected
-from advbook.forecast.queries import Queries
+from advbook.forecast.queries import Ensemble, Queries
 from advbook.forecast.question import Question
 from advbook.forecast.recheck import recheck
 from advbook.forecast.region import Region
 from advbook.forecast.result import AttackResult
+from advbook.forecast.simple import LevelShift, RandomSearch, Spike, Ties
 from advbook.forecast.statistics import Statistic
 from advbook.forecast.windows import Batch, Windows
 
@@ -58,6 +59,10 @@ def _method(method: str | Method, model: Model) -> Method:
             "projected": Projected() if model.has_gradients else Queries(),
             "penalty": Penalty() if model.domain == PRICES else ELECTRICITY_PENALTY,
             "queries": Queries(),
+            "spike": Spike(),
+            "level_shift": LevelShift(),
+            "ties": Ties(),
+            "random": RandomSearch(),
         }
         method = choose("method", method, methods)
     if isinstance(method, Projected | Penalty) and not model.has_gradients:
@@ -65,6 +70,16 @@ def _method(method: str | Method, model: Model) -> Method:
             f"{type(method).__name__} follows gradients, and this model has none. Use method='queries'."
         )
     return method
+
+
+def _suited(method: Method, problem: Problem) -> Method:
+    """`method` within the problem's limits, and with a check on the gradients of a model that others wrote."""
+    confined, model = within_limits(method, problem), problem.question.model
+    if model.foreign and isinstance(method, Projected):
+        return Ensemble(confined, method.effort(model) / Projected().effort(model))
+    if model.foreign and isinstance(method, Penalty):
+        refuse_masked(problem.without_region())
+    return confined
 
 
 def _inside(
@@ -116,7 +131,8 @@ def attack(
         direction: `"up"` or `"down"`, to move the expectation as far as possible.
         target: instead, a value to bring it to: a number, or a Series by series or by series and origin.
         method: `"projected"`, `"penalty"` with the paper's settings, `"queries"`, which a model
-            with no gradients gets by default, or a `Projected`, `Penalty` or `Queries` with other settings.
+            with no gradients gets by default, or a `Projected`, `Penalty` or `Queries` with other settings. The
+            simple attackers are `"spike"`, `"level_shift"`, `"ties"` and `"random"`.
         estimator: `"auto"`, `"reparametrization"`, `"smoothed"`, `"score"` or `"published_score"`.
         norm: `"relative_l2"` (Equation 11), `"scaled_l2"` (in units of the window's standard deviation),
             `"absolute_l2"`, or the same with `linf`. A bare `"l2"` or `"linf"` is relative for a model of
@@ -138,16 +154,23 @@ def attack(
 
     precision = np.float64 if limits else np.float32  # a total or a tick needs every digit
     deltas, parts = np.empty((len(budgets), len(windows), model.context), precision), []
+    responded = np.empty(len(windows), bool)
     for batch in windows.batches(question.room * WINDOWS_PER_SEARCH, "Attacking"):
         problem = Problem(question, batch, chosen_norm, targets[batch.rows], max(samples // 4 * 2, 4), seed)
-        if isinstance(searcher, Projected | Penalty) and model.foreign:
-            refuse_masked(problem.without_region())
-        found = within_limits(searcher, problem).search(problem, estimators, budgets)
+        found = _suited(searcher, problem).search(problem, estimators, budgets)
+        responded[batch.rows] = problem.responded
         deltas[:, batch.rows] = _inside(found, chosen_norm, budgets, batch, problem.region)
         parts.append(recheck(question, batch, chosen_norm, budgets, deltas[:, batch.rows], samples, seed))
 
+    if not responded.any():
+        raise NoResponseError(
+            "No change to any value moved the statistic at all, so an attack would prove nothing. Check that "
+            "the forecaster reads the history that it is given, or try larger budgets."
+        )
     table = windows.labels.loc[windows.labels.index.repeat(len(budgets))].reset_index(drop=True)
     table["epsilon"] = np.tile(budgets, len(windows))
     for name in parts[0]:
         table[name] = np.concatenate([part[name] for part in parts]).ravel()
+    table["responded"] = responded.repeat(len(budgets))
+    table.loc[~table["responded"], ["shift_low", "shift_high"]] = np.nan
     return AttackResult(table, budgets, windows, chosen_norm, deltas, history.index)

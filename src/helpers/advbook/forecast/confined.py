@@ -84,9 +84,10 @@ class _Walk:
 
     def _offer(self, rung: int, rows: np.ndarray, delta: Tensor) -> None:
         if len(live := np.flatnonzero(self.best.open[rung, rows])):
-            self.best.offer(
-                rung, rows[live], delta[live], self.problem.gain(rows[live], delta[live], rough=True)
-            )
+            rows, radius = rows[live], self.region.low.new_full((len(live), 1), self.best.radii[rung])
+            # With the whole radius to spend, a tick up can be paid for by a tick down.
+            delta = self.region[rows].rounded(delta[live], radius)
+            self.best.offer(rung, rows, delta, self.problem.gain(rows, delta, rough=True))
 
     def _descend(
         self, rung: int, rows: np.ndarray, region: Region, start: Tensor, schedule: Schedule

@@ -5,6 +5,7 @@ it is the estimator.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -13,7 +14,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from advbook.core.errors import InputError, choose, whole_number
+from advbook.core.errors import InputError, choose, model_errors, whole_number
 from advbook.core.seeds import stream
 from advbook.forecast.expectation import refuse_non_finite
 from advbook.forecast.interface import Model, frozen
@@ -147,9 +148,10 @@ def differentiate(
         with torch.enable_grad():
             leaf = history[rows].detach().requires_grad_()
             mean = estimator(question, batch[rows], leaf, keys[rows], samples)
-            gradient = (
-                torch.autograd.grad(mean.sum(), leaf)[0] if mean.requires_grad else torch.zeros_like(leaf)
-            )
+            gradient = torch.zeros_like(leaf)
+            if mean.requires_grad:
+                with model_errors("in its backward pass") if question.model.foreign else nullcontext():
+                    (gradient,) = torch.autograd.grad(mean.sum(), leaf, materialize_grads=True)
         means.append(mean.detach())
         gradients.append(gradient)
         del mean  # frees the kernel's tape for the next chunk

@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 from torch.distributions import NegativeBinomial, Normal, StudentT
 
-from advbook.core.errors import InputError
+from advbook.core.errors import InputError, model_errors
 from advbook.forecast.covariates import check_regular, frequency_of
 from advbook.forecast.domains import NUMBERS_WITH_GAPS, Domain
 from advbook.forecast.history import History
@@ -75,12 +75,13 @@ class _DeepAR(Model):
             name, values = history.series[column], history.values[: end + 1, column]
             first = np.isfinite(values).argmax()  # the age feature counts from here
             entry = {"start": periods[first], "target": values[first:].copy(), **self.fields.get(name, {})}
-            try:
-                (found,) = self.transform([entry], is_train=False)
-            except KeyError as error:
-                raise InputError(
-                    f"The predictor needs {error} for series {name!r}. Give it in fields."
-                ) from error
+            with model_errors(f"to prepare series {name!r}"):
+                try:
+                    (found,) = self.transform([entry], is_train=False)
+                except KeyError as error:
+                    raise InputError(
+                        f"The predictor needs {error} for series {name!r}. Give it in fields."
+                    ) from error
             if found["past_target"][found["past_observed_values"] == 0].any():
                 raise InputError(
                     f"Series {name!r} has gaps, which this predictor fills with other values than 0."
@@ -94,6 +95,7 @@ class _DeepAR(Model):
 
         return gather
 
+    @model_errors("to read a history")
     def encode(self, history: Tensor, batch: Batch) -> Any:
         *features, future = (batch.extras[name] for name in _FEATURES)
         observed, history = ~history.isnan(), history.nan_to_num(0)
@@ -102,6 +104,7 @@ class _DeepAR(Model):
         )
         return [param[:, -1:] for param in params], scale, static, memory, history / scale, future
 
+    @model_errors("to draw paths")
     def _generate(self, state: Any, noise: Tensor) -> tuple[Tensor, Tensor]:
         """The draws, and the conditional mean of each."""
         params, scale, static, memory, past, future = state

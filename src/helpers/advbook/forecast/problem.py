@@ -42,7 +42,9 @@ class Problem:
         self.rows, self.unitless = np.arange(len(batch)), not norm.name.startswith("absolute")
         self.units, self.floor = map(batch.values.new_tensor, norm.room(batch.windows, batch.rows))
         self.limits = norm.limits if isinstance(norm, LimitedNorm) else Limits()
-        self.region = Region.of(norm, self.limits, batch) if self.limits.shape_the_ball else None
+        self.bounds = Region.of(norm, self.limits, batch)
+        self.region = self.bounds if self.limits.shape_the_ball else None
+        self.responded = np.ones(len(batch), bool)  # a search by queries may find that a forecast never does
         clean = self._compare(batch, batch.values, samples)
         refuse_unreliable(clean, question, batch, 2 * samples)
         self.clean = clean.mean[0]
@@ -104,9 +106,12 @@ class Problem:
     def value(self, rows: np.ndarray, delta: Tensor, samples: int, *step: object) -> Tensor:
         """The statistic, signed toward the target, on the samples of one `step` of a search that has no gradients."""
         batch, history = self._attacked(rows, delta)
+        keys, size = stream(batch.keys, self.seed, "search", *step), self.question.windows_per_chunk(samples)
+        parts = [slice(start, start + size) for start in range(0, len(rows), size)]
         with torch.no_grad():
-            keys = stream(batch.keys, self.seed, "search", *step)
-            mean = Pathwise()(self.question, batch, history, keys, samples)
+            mean = torch.cat(
+                [Pathwise()(self.question, batch[p], history[p], keys[p], samples) for p in parts]
+            )
         return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf)
 
     def _gain(self, rows: np.ndarray, delta: Tensor, samples: int, clean: np.ndarray) -> np.ndarray:

@@ -78,7 +78,8 @@ class Projected:
             _Climb(problem, quick, best, one, self.samples or one.enough(problem.question), steps)
             for one in estimators
         ]
-        problem.refuse_blind([climb.clean_gradient for climb in climbs])
+        if not problem.question.model.foreign:  # such a model is searched by queries too
+            problem.refuse_blind([climb.clean_gradient for climb in climbs])
         places = best.radii.searchsorted(rungs)
         for below, rung in zip([-1, *places], places, strict=False):
             for climb in climbs:

@@ -1,95 +1,142 @@
-"""The attack on a forecaster that has no gradients: measure the slope by asking it."""
+"""The attack on a forecaster that has no gradients, and the second opinion on one whose gradients may mislead."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.core.errors import InputError, whole_number
-from advbook.forecast.best import Best
+from advbook.core.errors import whole_number
+from advbook.forecast.ablation import ablate
 from advbook.forecast.estimators import Estimator
-from advbook.forecast.problem import Problem
+from advbook.forecast.evolution import evolve
+from advbook.forecast.finite_differences import ascend
+from advbook.forecast.oracle import Oracle, Steps, search_budgets
+from advbook.forecast.problem import Method, Problem
+from advbook.forecast.racing import SAMPLES, calibrate, race
+from advbook.forecast.simple import LevelShift, RandomSearch, Spike, Ties
 
-_STEPS = (0.125, 0.25, 0.5, 1.0, 4.0, 1000.0)  # shares of the radius; the last follows the slope alone
+LEAST_QUERIES, USUAL_QUERIES = 10, 2000
+_SHORT_STEP, _LONGEST_STEP = 0.1, 8  # of finite differences, in radii
+_CHECK = 32  # queries for each stage of the check on a gradient's winner
+_BEATEN = 1.01
 
 
 @dataclass(frozen=True)
 class Queries:
-    """Each round nudges every value up and down on common random numbers, then searches along the slope found.
+    """The search by queries alone: finite differences from coarse to fine, the simple attackers, then evolution.
 
-    The first nudges are as large as the budget, so they also cross the steps of a tree.
+    It restarts until the queries are spent, so a larger `budget` finds more. Only where the forecast is smooth, and
+    nothing else beats the finite differences, does it stop early.
 
     Attributes:
-        budget: the most histories that the search shows the model, for each window and each ε. A round
-            takes `2 * context + 8`, and the default allows four. Comparing and re-checking take up to 16 more.
-        samples: paths drawn for each.
+        budget: the most histories that the search shows the model, for each window and each ε. By default 2,000,
+            and two for each value that the model reads. Comparing and re-checking take up to 16 more.
+        samples: paths drawn for each. Where common random numbers leave a comparison noisy, it takes more.
     """
 
     budget: int | None = None
-    samples: int = 32
+    samples: int = SAMPLES
 
     def __post_init__(self) -> None:
         whole_number("samples", self.samples, least=2)
+        if self.budget is not None:
+            whole_number("The query budget", self.budget, least=LEAST_QUERIES)
 
     def limit(self, context: int) -> int:
         """The query budget for a model that reads `context` values."""
-        cost = self._cost(context)
-        return 4 * cost if self.budget is None else whole_number("The query budget", self.budget, least=cost)
-
-    @staticmethod
-    def _cost(context: int) -> int:
-        return 2 * context + len(_STEPS) + 2
+        return USUAL_QUERIES + 2 * context if self.budget is None else self.budget
 
     def search(
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
-        best, context = Best(problem, budgets), problem.units.shape[1]
-        answered = ~best.open[0]
-        for rung, radius in enumerate(budgets):
-            if radius > 0 and len(rows := np.flatnonzero(best.open[rung])):
-                point = best.delta(rung, rows)
-                for turn in range(self.limit(context) // self._cost(context)):
-                    point, moved = self._round(problem, rows, point, radius, turn)
-                    answered[rows] |= moved
-                best.offer(rung, rows, point, problem.gain(rows, point))
-        if budgets[-1] > 0 and not answered.any():
-            raise InputError(
-                "No change to any value moved the statistic at all, so an attack would prove nothing. Check that "
-                "the forecaster reads the history that it is given, or try larger budgets."
-            )
-        return best.winners(budgets)
+        return search_budgets(problem, budgets, _from_nothing, self.limit(problem.width), self.samples)
 
-    def _round(
-        self, problem: Problem, rows: np.ndarray, point: Tensor, radius: float, turn: int
-    ) -> tuple[Tensor, np.ndarray]:
-        def ask(delta: Tensor) -> Tensor:
-            return problem.value(rows, problem.constrain(rows, delta), self.samples, radius, turn)
 
-        def nudge(lag: int) -> Tensor:
-            change = torch.zeros_like(point)
-            change[:, lag] = radius / (1 + 2 * turn)
-            return change
+def _start(oracle: Oracle, starts: np.ndarray) -> Steps[float]:
+    """Measure the noise and try `starts`. Return a step for finite differences that stands out from that noise."""
+    ratio = yield from calibrate(oracle, max(oracle.left / USUAL_QUERIES, 1))
+    yield from oracle.ask(starts[starts.any(-1)])
+    return float(np.clip(20 * ratio, 1, _LONGEST_STEP)) if oracle.noise else _SHORT_STEP
 
-        context, here = point.shape[1], ask(point)
-        up, down = (
-            torch.stack([ask(point + sign * nudge(i)) for i in range(context)], 1) for sign in (1, -1)
-        )
-        slope = (up - down).nan_to_num(0, 0, 0) * (problem.units[rows] > 0)
-        # The best single nudge is a candidate too: across a step, the slope's direction may fall short.
-        winner = torch.cat([up, down], 1).argmax(1)
-        single = (
-            torch.nn.functional.one_hot(winner % context, context) * (1 - 2 * (winner // context))[:, None]
-        )
-        if problem.region:  # toward the best point that the limits leave
-            way = (problem.region[rows].best(slope, radius) - point) / radius
-            moves = [way / 2**halvings for halvings in range(len(_STEPS))]
-        else:
-            moves = [share * problem.ball.steepest(problem.unblocked(rows, point, slope)) for share in _STEPS]
-        moves.append(single / (1 + 2 * turn))
-        candidates = [
-            problem.settled(rows, problem.project(rows, point + radius * move, radius)) for move in moves
-        ]
-        choice = torch.stack([here, *map(ask, candidates)]).argmax(0)
-        moved = ((up != here[:, None]) | (down != here[:, None])).any(1)
-        return torch.stack([point, *candidates])[choice, np.arange(len(rows))], moved.cpu().numpy()
+
+def _from_nothing(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
+    queries = oracle.left
+    step = yield from _start(oracle, starts)
+    scan = 2 * oracle.width * (queries >= 4 * oracle.width)
+    aim = yield from ascend(oracle, step, min(0.9 * oracle.left - scan, 300 + 0.1 * queries), fresh=True)
+    smooth = oracle.gains[0] if (yield from _rises_steadily(oracle, aim)) else 0
+    yield from LevelShift().steps(oracle)
+    yield from Spike().steps(oracle, scan or oracle.left // 2)
+    yield from _explore(oracle, queries, smooth)
+    return (yield from race(oracle, aim))
+
+
+def _rises_steadily(oracle: Oracle, point: np.ndarray) -> Steps[bool]:
+    """Whether the gain has a slope at both ends of the way to `point`, and much the same one."""
+    shares = np.array([0, 0.01, 0.99, 1])
+    gains = np.nan_to_num((yield from oracle.probe(shares[1:, None] * point))[1], neginf=0)
+    slopes = np.diff(gains, prepend=0) / np.diff(shares)
+    return bool(0 < slopes.max() < 1.3 * slopes.min())
+
+
+def _explore(oracle: Oracle, queries: float, smooth: float) -> Steps[None]:
+    """Search across plateaus until the `queries` are spent, or a whole turn has not beaten the gain `smooth`."""
+    yield from Ties().steps(oracle, queries // 16)
+    yield from RandomSearch().steps(oracle, queries // 32)
+    if oracle.noise or oracle.done:  # evolution would chase the noise
+        return
+    yield from ascend(oracle, 1.0, min(oracle.left / 8, 2 * oracle.width + 12), fresh=True)
+    yield from ascend(oracle, _SHORT_STEP, oracle.left / 8)
+    while not oracle.done:
+        yield from ablate(oracle, queries / 8)
+        yield from evolve(oracle, queries / 12)
+        if 0 < oracle.gains[0] <= _BEATEN * smooth:
+            return
+        yield from RandomSearch(int(queries)).steps(oracle, queries // (32 if oracle.euclidean else 8))
+        yield from ablate(oracle, queries / 8)
+        yield from evolve(oracle, min(queries / 12, 150), fresh=True)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The default for a model that others wrote: a gradient method, whose winners the simple attackers try to beat.
+
+    Where one does, the gradient is not to be trusted, and that window gets the whole search by queries.
+    """
+
+    gradients: Method
+    effort: float = 1
+
+    def search(
+        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
+    ) -> Tensor:
+        known, queries = self.gradients.search(problem, estimators, budgets), Queries().limit(problem.width)
+        check = partial(_check, effort=self.effort)
+        found = search_budgets(problem, budgets, check, max(self.effort, 1) * queries, SAMPLES // 4, known)
+        for ours, theirs in zip(found, known, strict=True):
+            if len(rows := (ours != theirs).any(-1).nonzero()[:, 0].cpu().numpy()):
+                new, old = (problem.merit(rows, problem.gain(rows, one[rows])) for one in (ours, theirs))
+                kept = torch.as_tensor(rows[old >= new], device=ours.device)
+                ours[kept] = theirs[kept]
+        return found
+
+
+def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.ndarray, float]]:
+    queries, few = oracle.left, int(_CHECK * effort)
+    step = yield from _start(oracle, starts[1:])
+    (winner,), (gain,) = yield from oracle.ask(starts[:1])
+    if gain < 0.98 * oracle.wanted:
+        # The largest budget comes first. Its spikes show which lags are worth one at the smaller.
+        yield from Spike().steps(oracle, 2 * few if oracle.influence.any() else np.inf)
+        for attacker in (LevelShift(), Ties(), RandomSearch()):
+            yield from attacker.steps(oracle, few)
+        aim = yield from ascend(oracle, step, few, fresh=bool(oracle.noise))
+        winner = winner if gain > 0 else aim
+        if not oracle.noise:
+            yield from ablate(oracle, 2 * few)
+            yield from evolve(oracle, few)
+        if gain <= 0 or oracle.gains[0] - 3 * oracle.noise > _BEATEN * gain:
+            yield from _explore(oracle, queries, 0)
+    return (yield from race(oracle, winner))

@@ -17,7 +17,7 @@ from advbook.forecast.norms import Norm
 from advbook.forecast.ticks import MOST_TICKS, whole_ticks
 from advbook.forecast.windows import Batch
 
-_FAR = 1e6  # radii: the point of the region nearest to one this far away is the best for a linear model
+FAR = 1e6  # radii: the point of the region nearest to one this far away is the best for a linear model
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Region:
 
     def best(self, gradient: Tensor, radius: float) -> Tensor:
         """The allowed perturbation that gains most along `gradient`."""
-        return self.project(L2().steepest(gradient).double() * (_FAR * radius), radius).to(gradient)
+        return self.project(L2().steepest(gradient).double() * (FAR * radius), radius).to(gradient)
 
     def settle(self, delta: Tensor, budget: float = np.inf) -> Tensor:
         """A point of the region, or one between two such, with few enough points and in whole ticks.
@@ -80,12 +80,22 @@ class Region:
         size = (self.ball.size(delta).double()[:, None] * (1 + 1e-5)).clamp_max(budget)
         if self.points is not None and (many := (delta != 0).sum(-1, keepdim=True) > self.points).any():
             delta = torch.where(many, self.project(delta, size), delta)
+        return self.rounded(delta, size)
+
+    def nearest(self, point: Tensor, radius: Tensor) -> Tensor:
+        """The nearest allowed perturbation within `radius` `(rows, 1)`, in whole ticks."""
+        return self.rounded(self.project(point, radius), radius)
+
+    def rounded(self, delta: Tensor, radius: Tensor) -> Tensor:
+        """A point of the region in whole ticks. Rounding may take its norm up to `radius` `(rows, 1)`."""
         if self.grain is None:
             return delta
         grain, ticks = self.grain.nan_to_num(posinf=0), delta / self.grain
+        # A whole number that float32 has blurred must not be rounded up to the next.
+        ticks = ticks.round().where((ticks - ticks.round()).abs() < 1e-6 * ticks.abs(), ticks)
         if not (ticks.abs().sum(-1) <= MOST_TICKS).all():
             raise InputError(f"tick is too fine: the budget holds over {MOST_TICKS:g} of them. Leave it out.")
-        arrays = (ticks, grain, *self._bounds_in_ticks(size), size[:, 0])
+        arrays = (ticks, grain, *self._bounds_in_ticks(radius), radius[:, 0])
         moves = whole_ticks(
             *(array.cpu().numpy() for array in arrays), isinstance(self.ball, L2), self.weights is not None
         )
@@ -106,6 +116,19 @@ class Region:
                 )
                 delta = delta * (torch.minimum(up, down) / torch.where(delta > 0, up, down)).nan_to_num(0)
         return delta.cpu().numpy()
+
+    def has_room(self, radius: float) -> np.ndarray:
+        """Which windows allow any change at all within `radius`."""
+        region = self._within(self.low.new_full((len(self.low), 1), radius))
+        least = torch.zeros_like(self.low) if self.grain is None else self.grain
+        up, down = (least.where(room > 0, torch.inf) for room in (region.high, -region.low))
+        if self.weights is None:
+            return torch.minimum(up, down).isfinite().any(-1).cpu().numpy()
+        # A total needs one value to rise and another to fall: the cheapest of each, or else the next cheapest.
+        (up, rises), (down, falls) = (cost.topk(2, largest=False) for cost in (up, down))
+        pairs = torch.stack(torch.broadcast_tensors(up[:, :, None], down[:, None]), -1)
+        fits = (self.ball.size(pairs) <= radius * (1 + 1e-15)) & (rises[:, :, None] != falls[:, None])
+        return fits.flatten(1).any(-1).cpu().numpy()
 
     def _bounds_in_ticks(self, radius: Tensor) -> tuple[Tensor, Tensor]:
         assert self.grain is not None

@@ -1,6 +1,6 @@
 """What a forecast attack returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +20,7 @@ class AttackResult:
         table: a row for each `series`, `origin` and `epsilon`. `norm` is the size of the change that was made,
             in the budget's units. `clean` and `attacked` are the statistic's expectations, in its own units.
             `shift` is the second less the first, with a 95% interval from `shift_low` to `shift_high`.
+            `responded` is False where no query moved the window's forecast at all, and then there is no interval.
         epsilons: the budgets, in rising order.
     """
 
@@ -66,3 +67,28 @@ class AttackResult:
         """The change in the budget's units: a row for each window and a column for each lag, 0 last."""
         deltas = self._deltas[budget_position(epsilon, self.epsilons)]
         return pd.DataFrame(deltas.astype(float), self._windows.index, self._windows.lags)
+
+
+def merged(result: AttackResult, other: AttackResult, sign: float, supersedes: bool = False) -> AttackResult:
+    """`result` with each winner of `other` that moves the statistic further in the direction `sign`.
+
+    `other` may have fewer windows and budgets. A winner must lead by more than the sampling error. If `other`
+    `supersedes`, as a harder attack on more samples does, then at its own budgets it need only not trail by that.
+    """
+    table, deltas, count = result.table.copy(), result._deltas.copy(), len(result.epsilons)
+    rows = pd.MultiIndex.from_frame(result._windows.labels).get_indexer(
+        pd.MultiIndex.from_frame(other._windows.labels)
+    )
+    figures = ["norm", "clean", "attacked", "shift", "shift_low", "shift_high"]
+    for place, epsilon in enumerate(other.epsilons):
+        new = other.table.iloc[place :: len(other.epsilons)]
+        for position in range(budget_position(epsilon, result.epsilons), count):
+            old = table.iloc[rows * count + position]
+            lead = sign * (new["shift"].to_numpy() - old["shift"].to_numpy())
+            error = np.hypot(*((one["shift_high"] - one["shift"]).fillna(0).to_numpy() for one in (new, old)))
+            preferred = supersedes & (result.epsilons[position] == epsilon) & (new["norm"].to_numpy() > 0)
+            won = lead > np.where(preferred, -error, error)
+            table.loc[old.index[won], figures] = new[figures].to_numpy()[won]
+            deltas[position, rows[won]] = other._deltas[place, won]
+    table["responded"] |= (table["shift"] != 0).to_numpy().reshape(-1, count).any(1).repeat(count)
+    return replace(result, table=table, _deltas=deltas)

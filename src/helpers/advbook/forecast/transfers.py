@@ -37,6 +37,7 @@ def transfer(
 
     Returns:
         `result.table` with the victim's expectations and shifts. These need not grow with the budget.
+        `responded` says whether any of them moved the window.
     """
     if not isinstance(result, AttackResult):
         raise InputError(f"result must come from forecast.attack, and is a {type(result).__name__}.")
@@ -54,6 +55,9 @@ def transfer(
                 f"The attack on {batch.first(wrong)} has a value where the victim needs {victim.domain.needs}."
             )
         parts.append(measure(question, batch, histories, samples, seed))
-    return result.table.assign(
+    table = result.table.assign(
         **{name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]}
+    )
+    return table.assign(
+        responded=(table["shift"] != 0).groupby(table.index // len(result.epsilons)).transform("any")
     )

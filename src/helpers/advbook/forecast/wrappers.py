@@ -8,11 +8,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from advbook.core.errors import InputError
+from advbook.core.errors import InputError, model_errors
 from advbook.forecast.checks import flag
 from advbook.forecast.domains import NUMBERS, NUMBERS_WITH_GAPS, Domain
 from advbook.forecast.interface import Model
 from advbook.forecast.likelihoods import Gaussian, Likelihood
+from advbook.forecast.mixing import refuse_mixing
 
 
 def _as_paths(returned: Any) -> Tensor:
@@ -47,14 +48,19 @@ class _Wrapper(Model):
             return copy.deepcopy(self)
         return copy.deepcopy(self, {id(self.function): self.function})  # it may hold what cannot be copied
 
+    def _paths(self, call: Callable[[], Any], shape: tuple[int, ...]) -> Tensor:
+        with model_errors(f"when asked for paths of shape {shape}"):
+            returned = call()
+        if (paths := _as_paths(returned)).shape != shape:
+            raise InputError(f"The forecaster must return paths of shape {shape}, not {tuple(paths.shape)}.")
+        return paths
+
     def _checked(self, call: Callable[[], Any], shape: tuple[int, ...], advice: str) -> Tensor:
         """The paths of `call`. The first few run twice, for a search cannot tell noise from its own effect."""
-        paths = _as_paths(call())
-        if paths.shape != shape:
-            raise InputError(f"The forecaster must return paths of shape {shape}, not {tuple(paths.shape)}.")
+        paths = self._paths(call, shape)
         if self.repeats_left:
             tolerance = 1e-5 * float(paths.detach().nan_to_num(0, 0, 0).abs().max())
-            if not torch.allclose(paths, _as_paths(call()), rtol=0, atol=tolerance, equal_nan=True):
+            if not torch.allclose(paths, self._paths(call, shape), rtol=0, atol=tolerance, equal_nan=True):
                 raise InputError(
                     f"The forecaster gave other paths for the same input, so it cannot be judged. {advice}"
                 )
@@ -68,7 +74,8 @@ class TorchForecaster(_Wrapper):
     Args:
         function: a module or function `(history, noise) -> paths`. `history` is `(W, context)` in the data's
             units, `noise` is standard normal of shape `(W, S, horizon)`, and `paths` has that shape too. It
-            does all its own preprocessing, and takes all its randomness from `noise`.
+            does all its own preprocessing, and takes all its randomness from `noise`. A window's paths must not
+            depend on the other windows.
         context: how many values it reads.
         horizon: how many it forecasts.
         gaps: it accepts NaN for a missing reading, and for the time before a series starts.
@@ -78,13 +85,22 @@ class TorchForecaster(_Wrapper):
         self, function: Callable[[Tensor, Tensor], Tensor], context: int, horizon: int, gaps: bool = False
     ) -> None:
         super().__init__(function, context, horizon, gaps)
-        self.likelihood = Gaussian()
+        self.likelihood, self.mixing_checks_left = Gaussian(), 4
         dtype = next((p.dtype for p in self.parameters() if p.is_floating_point()), torch.float32)
         self.register_buffer("example", torch.zeros((), dtype=dtype))
 
     def simulate(self, state: Tensor, noise: Tensor) -> Tensor:
         advice = "Take all randomness from `noise`, and call .eval() on its networks, or wrap it as a SampleFunction."
-        return self._checked(lambda: self.function(state.clone(), noise.clone()), tuple(noise.shape), advice)
+        paths = self._checked(self._call(state, noise), tuple(noise.shape), advice)
+        if self.mixing_checks_left and (state.nan_to_num() != state[:1].nan_to_num()).any():
+            refuse_mixing(
+                lambda x, z: self._paths(self._call(x, z), tuple(z.shape)).to(paths), state, noise, paths
+            )
+            self.mixing_checks_left -= 1
+        return paths
+
+    def _call(self, history: Tensor, noise: Tensor) -> Callable[[], Any]:
+        return lambda: self.function(history.clone(), noise.clone())
 
 
 class SampleFunction(_Wrapper):
@@ -101,6 +117,7 @@ class SampleFunction(_Wrapper):
 
     has_gradients = False
     samples_at_once = 512
+    floats_per_step = 20  # no backward pass keeps anything
 
     def __init__(
         self,
@@ -114,12 +131,12 @@ class SampleFunction(_Wrapper):
         self.register_buffer("example", torch.zeros((), dtype=torch.float64))
 
     def _draw(self, history: np.ndarray, uniforms: np.ndarray) -> Tensor:
-        rng_seed = (uniforms[:4].ravel()[:8] * 2**24).astype(int).tolist()
+        entropy = (uniforms[:4].ravel()[:8] * 2**24).astype(np.uint32)
 
         def call() -> Any:
-            np.random.seed(rng_seed)  # noqa: NPY002
-            torch.default_generator.manual_seed(rng_seed[0] << 24 | rng_seed[-1])
-            return self.function(history.copy(), len(uniforms), np.random.default_rng(rng_seed))
+            np.random.seed(entropy)  # noqa: NPY002
+            torch.default_generator.manual_seed(int(entropy[0]) << 24 | int(entropy[-1]))
+            return self.function(history.copy(), len(uniforms), np.random.default_rng(entropy))
 
         return self._checked(call, uniforms.shape, "Draw from the `rng` that it is given.").detach().clone()
 

@@ -1,7 +1,8 @@
 """The audit of a forecaster: attacks in both directions, random noise beside them, and a verdict."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from contextlib import suppress
+from functools import cached_property, partial, reduce
 from pathlib import Path
 from typing import Any
 
@@ -10,20 +11,24 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.core.budgets import checked_budgets
-from advbook.core.errors import InputError, choose, positive_number, whole_number
+from advbook.core.errors import InputError, NoResponseError, choose, positive_number, whole_number
 from advbook.forecast.attacks import LARGEST_BUDGET, LEAST_BUDGET
 from advbook.forecast.domains import NUMBERS
 from advbook.forecast.limits import limited
 from advbook.forecast.norms import norm_for
+from advbook.forecast.queries import LEAST_QUERIES
+from advbook.forecast.question import Question
+from advbook.forecast.region import Region
+from advbook.forecast.result import merged
 from advbook.forecast.statistics import Statistic
 from advbook.forecast.windows import Windows
+from advbook.studies.audit_confirmation import DIRECTIONS, Confirmation, Results, confirm
 from advbook.studies.audit_series import last_readings, suitable_forecaster, with_absent_rows
 from advbook.studies.means import mean_and_interval
 from advbook.studies.named import load_named
 from advbook.studies.random_noise import RandomNoise
 from advbook.studies.run import Run
 
-DIRECTIONS = {"up": 1, "down": -1}
 MOST_BUDGETS, MOST_HORIZON, MOST_QUERIES = 20, 200, 100_000
 NOISE_DRAWS, USUAL_THRESHOLD = 4, 0.05
 _STATISTICS: dict[str, tuple[Callable[[int], Statistic], str]] = {
@@ -67,7 +72,7 @@ class Audit:
     """Attack each series from its last reading. The arguments are the parameters of `audit_forecaster`.
 
     All that can be checked without the model is checked before one is trained. In the tables, `moved` is the
-    shift in the attack's direction over the series' `size`, which depends on `threshold_unit`.
+    shift in the attack's direction over the series' `size`, which depends on its entry in `units`.
     """
 
     def __init__(
@@ -88,14 +93,19 @@ class Audit:
     ) -> None:
         make, words = choose("statistic", statistic, _STATISTICS)
         choose("threshold_unit", threshold_unit, dict.fromkeys(("auto", "share", "spread", "absolute")))
-        norm_for(norm, NUMBERS)
+        in_data_units = norm_for(norm, NUMBERS).name.startswith("absolute")
         self.limits = limits if limits and limits.given else None
         self.gated = threshold is not None
         self.threshold = positive_number("threshold", threshold) if self.gated else USUAL_THRESHOLD
         asked = None if epsilons is None else _budgets(epsilons)
         budget = None if budget is None else _budget("budget", budget)
         horizon = None if horizon is None else whole_number("horizon", horizon, most=MOST_HORIZON)
-        queries = None if queries is None else whole_number("queries", queries, most=MOST_QUERIES)
+        queries = None if queries is None else whole_number("queries", queries, LEAST_QUERIES, MOST_QUERIES)
+        if in_data_units and self.gated and not (budget or asked) and history.shape[1] > 1:
+            raise InputError(
+                f"With a threshold and the norm {norm}, set budget. One that was taken from the data would let each "
+                "series change the test of the others."
+            )
 
         self.history, self.run, self.trained_here = with_absent_rows(history), run, model is None
         self.origins = last_readings(self.history)
@@ -107,55 +117,72 @@ class Audit:
             )
         self.statistic, self.words = make(self.horizon), words.format(self.horizon)
         self.norm = norm_for(norm, self.model.domain).name
-        self.method = self._method(queries)
+        by_gradients = queries is None and self.model.has_gradients
+        self.method = forecast.Projected() if by_gradients else forecast.Queries(queries)
         options = {"origins": self.origins, "samples": 4000, **run.options}
         self.clean = forecast.expect(self.model, self.history, self.statistic, **options)["mean"].droplevel(1)
 
         windows = Windows.of(self.model, self.history, self.origins, self.horizon)
-        limited(norm_for(norm, self.model.domain), self.limits, windows)  # refuses a mask that does not fit
-        self.spread = pd.Series(windows.spread(np.arange(len(windows)))[:, 0], self.history.columns)
+        confined = limited(
+            norm_for(norm, self.model.domain), self.limits, windows
+        )  # refuses a mask that does not fit
+        rows, names = np.arange(len(windows)), self.history.columns
+        self.spread = pd.Series(windows.spread(rows)[:, 0], names)
         usual = self._usual_budgets()
         self.budget = budget or (asked[-1] if asked else usual[-2])
         self.epsilons = checked_budgets([*(asked or usual), self.budget])
-        self.unit = self._unit(threshold_unit, statistic)
-        sizes = {
-            "share": self.clean.abs(),
-            "spread": self.spread * (self.horizon if statistic == "total" else 1),
-            "absolute": pd.Series(1.0, self.history.columns),
-        }
-        self.size = sizes[self.unit]
-
-    def _method(self, queries: int | None) -> forecast.Projected | forecast.Queries:
-        if queries is None:
-            return forecast.Projected() if self.model.has_gradients else forecast.Queries()
-        try:
-            forecast.Queries(queries).limit(self.model.context)
-        except InputError as error:
+        region = Region.of(confined, self.limits or forecast.Limits(), windows.batch(rows))
+        self.immovable = names[~region.has_room(self.budget)].tolist()
+        if len(self.immovable) == len(names):
             raise InputError(
-                f"queries is too few for a model that reads {self.model.context} values. {error}"
-            ) from None
-        return forecast.Queries(queries)
+                f"No reading of any series can change within a budget of {self.budget:g}"
+                f"{' and these limits' * bool(self.limits)}, so any model would pass. Raise budget, or check tick, "
+                "cap and norm."
+            )
+        self.units = self._units(threshold_unit, statistic, windows.exact(rows))
+        self.unit = self.units.iloc[0] if self.units.nunique() == 1 else "auto"
+        per_step = self.spread * (self.horizon if statistic == "total" else 1)
+        self.size = self.clean.abs().where(self.units == "share", per_step.where(self.units == "spread", 1.0))
 
     def _usual_budgets(self) -> list[float]:
         usual = {"relative": 0.1, "scaled": 1, "absolute": self.spread.median()}[self.norm.split("_")[0]]
         usual *= 0.1 if self.norm.endswith("linf") else 1
         return [float(f"{rung:.2g}") for rung in usual * _LADDER]
 
-    def _unit(self, asked: str, statistic: str) -> str:
-        """A share of a forecast near zero is huge and says nothing, so `auto` avoids it."""
+    def _units(self, asked: str, statistic: str, windows: np.ndarray) -> pd.Series:
+        """Each series' unit, from its own window alone. A share of a forecast near zero is huge and says nothing."""
         if asked == "share" and (self.clean == 0).any():
             raise InputError(
                 f"threshold_unit is 'share', and the forecast of series {(self.clean == 0).idxmax()!r} is 0."
             )
-        if asked != "auto":
-            return asked
-        clear_of_zero = not (self.history < 0).any(axis=None) and (self.clean > 0.05 * self.spread).all()
-        return "absolute" if statistic == "return" else "share" if clear_of_zero else "spread"
+        if asked != "auto" or statistic == "return":
+            return pd.Series("absolute" if asked == "auto" else asked, self.history.columns)
+        positive = np.nansum(windows.clip(0), -1) >= 0.95 * np.nansum(
+            np.abs(windows), -1
+        )  # a refund is no matter
+        return (positive & (self.clean > 0.05 * self.spread)).map({True: "share", False: "spread"})
 
     def _attack(self, **options: Any) -> forecast.AttackResult:
         usual: dict[str, Any] = {"model": self.model, "epsilons": self.epsilons, "method": self.method}
-        options = usual | {"origins": self.origins, "limits": self.limits} | options | self.run.options
+        options = usual | {"origins": self.origins, "limits": self.limits} | self.run.options | options
         return forecast.attack(history=self.history, statistic=self.statistic, norm=self.norm, **options)
+
+    def _attack_harder(
+        self, direction: str, series: pd.Index, effort: int, seed: int
+    ) -> forecast.AttackResult:
+        method = (
+            forecast.Queries(effort * self.method.limit(self.model.context))
+            if isinstance(self.method, forecast.Queries)
+            else forecast.Projected(effort * self.method.effort(self.model))
+        )
+        return self._attack(
+            direction=direction,
+            epsilons=[self.budget],
+            origins=self.origins[self.history.columns.isin(series)],
+            method=method,
+            samples=effort * Question(self.model, self.statistic).enough_samples,
+            seed=seed,
+        )
 
     def _sized(self, result: forecast.AttackResult, direction: str) -> pd.DataFrame:
         moved = DIRECTIONS[direction] * result.table["shift"] / result.table["series"].map(self.size)
@@ -170,8 +197,23 @@ class Audit:
         return both.groupby("series", sort=False)["moved"].max().rename_axis("unit").reset_index(name="value")
 
     @cached_property
-    def results(self) -> dict[str, forecast.AttackResult]:
-        return {direction: self._attack(direction=direction) for direction in DIRECTIONS}
+    def _noise(self) -> list[forecast.AttackResult]:
+        return [self._attack(direction="up", method=RandomNoise(draw)) for draw in range(NOISE_DRAWS)]
+
+    @cached_property
+    def confirmation(self) -> Confirmation:
+        """The attacks, with any random noise that beat them, and the further rounds where a pass is at stake."""
+        results = {
+            direction: reduce(partial(merged, sign=sign), self._noise, self._attack(direction=direction))
+            for direction, sign in DIRECTIONS.items()
+        }
+        if not self.gated:
+            return Confirmation(results)
+        return confirm(results, self._attack_harder, self.budget, self.threshold, self.size, self.run.seed)
+
+    @property
+    def results(self) -> Results:
+        return self.confirmation.results
 
     @cached_property
     def shifts(self) -> pd.DataFrame:
@@ -186,9 +228,7 @@ class Audit:
 
         The 95% interval is across the series. With one series it is that of the sampling error.
         """
-        noise = pd.concat(
-            self._sized(self._attack(direction="up", method=RandomNoise(i)), "up") for i in range(NOISE_DRAWS)
-        )
+        noise = pd.concat(self._sized(result, "up") for result in self._noise)
         attacks = self.shifts.assign(change="attack " + self.shifts["direction"])
         both = pd.concat(
             [attacks, noise.assign(change="random noise", moved=noise["moved"].abs())], ignore_index=True
@@ -215,19 +255,29 @@ class Audit:
                     for epsilon in self.epsilons
                     if epsilon <= crossing.groupby("series")["epsilon"].min().max()
                 ]
-                aimed = self._attack(
-                    target=target,
-                    origins=origins[self.history.columns.isin(crossing["series"])],
-                    epsilons=budgets,
-                )
-                found.append(self._sized(aimed, direction))
+                origins = origins[self.history.columns.isin(crossing["series"])]
+                with suppress(NoResponseError):  # only a harder attack may have moved these
+                    aimed = self._attack(target=target, origins=origins, epsilons=budgets)
+                    found.append(self._sized(aimed, direction))
         tried = pd.concat(found, ignore_index=True)
         least = tried[tried["moved"] >= self.threshold].groupby("series")["norm"].min()
         at_budget = self.shifts[self.shifts["epsilon"] == self.budget].sort_values("moved", ascending=False)
         table = at_budget.drop_duplicates("series")[
             ["series", "direction", "clean", "attacked", "shift_low", "shift_high", "moved"]
         ]
-        return table.assign(crosses_at=table["series"].map(least).astype(float)).reset_index(drop=True)
+        columns = {
+            "unit": self.units,
+            "crosses_at": least.astype(float),
+            "responded": self.shifts.groupby("series")["responded"].any(),
+        }
+        return table.assign(**{name: table["series"].map(of) for name, of in columns.items()}).reset_index(
+            drop=True
+        )
+
+    @property
+    def unresponsive(self) -> list[Any]:
+        """The series whose forecast no query moved."""
+        return self.exposure.loc[~self.exposure["responded"], "series"].tolist()
 
     @property
     def crossed(self) -> int:
@@ -236,7 +286,7 @@ class Audit:
 
     @property
     def passed(self) -> bool | None:
-        return self.crossed == 0 if self.gated else None
+        return not (self.crossed or self.confirmation.unsettled) if self.gated else None
 
     def adversarial_histories(self) -> pd.DataFrame:
         """Every reading that the model sees, clean and under each attack at `budget`."""

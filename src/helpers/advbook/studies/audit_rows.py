@@ -9,14 +9,14 @@ import pandas as pd
 
 from advbook import tabular
 from advbook.core import seeds
-from advbook.core.errors import InputError
+from advbook.core.errors import InputError, model_errors
 from advbook.core.names import plain
 from advbook.data.cells import find_column, find_columns
 from advbook.data.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
 from advbook.studies import audit_categories
 from advbook.tabular import drafting
-from advbook.tabular.victims import by_position, columns_read, model_errors, takes_frames
+from advbook.tabular.victims import by_position, columns_read, takes_frames
 
 MAX_CLASSES, MAX_ENCODED_VALUES = 50, 50_000_000
 MANY_DISTINCT_ROWS = 200

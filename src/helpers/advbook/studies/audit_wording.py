@@ -1,7 +1,9 @@
 """A forecaster's audit in plain words."""
 
 import math
+from collections.abc import Hashable
 from functools import partial
+from typing import Any
 
 from advbook import forecast
 from advbook.studies.audit_forecaster import Audit
@@ -12,6 +14,7 @@ SHIFT_UNITS = {
     "share": "share of the clean forecast",
     "spread": "standard deviations of the readings",
     "absolute": "the statistic's own units",
+    "auto": "each series' own unit",
 }
 BUDGET_UNITS = {
     "relative": "share of a reading",
@@ -20,11 +23,21 @@ BUDGET_UNITS = {
 }
 
 
-def shift(audit: Audit, moved: float) -> str:
-    if audit.unit == "share":
-        return f"{100 * moved:.3g}%"
+def shift(audit: Audit, moved: float, series: Hashable | None = None) -> str:
+    """A shift in the unit of one `series`, or else in each unit that the series have."""
     per_step = " per step" * isinstance(audit.statistic, forecast.Total)
-    return f"{moved:.3g} standard deviations{per_step}" if audit.unit == "spread" else f"{moved:.3g}"
+    words = {
+        "share": f"{100 * moved:.3g}%",
+        "spread": f"{moved:.3g} standard deviations{per_step}",
+        "absolute": f"{moved:.3g}",
+    }
+    words["auto"] = f"{words['share']} (or {words['spread']})"
+    return words[audit.unit if series is None else audit.units[series]]
+
+
+def _named(series: list[Any]) -> str:
+    """A count, and the first few names."""
+    return f"{len(series):,} series ({', '.join(map(str, series[:5]))}{', and more' * (len(series) > 5)})"
 
 
 def _amount(audit: Audit, size: float) -> str:
@@ -56,6 +69,32 @@ def budget(audit: Audit, epsilon: float) -> str:
     return f"changing one reading by {amount(epsilon)}, or {every} {amount(epsilon / math.sqrt(audit.model.context))}"
 
 
+def _confirmation(audit: Audit) -> list[str]:
+    if not (rounds := audit.confirmation.rounds):
+        return []
+    last, count = rounds[-1], len(rounds)
+    found = f"found more for {last['added']:,}" if last["added"] else "found no more"
+    return [
+        f"The first attack left a pass, so the audit attacked again in {count} round{'s' * (count > 1)}, with new "
+        f"seeds. {'The last' if count > 1 else 'It'} spent {last['effort']} times the effort on {last['attacked']:,} "
+        f"series, and {found}. It raised no shift by more than {shift(audit, last['largest_rise'])}."
+    ]
+
+
+def _set_apart(audit: Audit) -> list[str]:
+    """The series whose figures do not mean what the others' do."""
+    groups = {
+        "The forecast never responded to any change for {}, so the attack says nothing about how to move it.": (
+            audit.unresponsive
+        ),
+        "No reading can change within the budget and the limits for {}.": audit.immovable,
+        "A share of the forecast would say nothing for {}, where it is near zero or readings are negative. Those "
+        "shifts are in standard deviations.": list(audit.units.index[audit.units == "spread"])
+        * (audit.unit == "auto"),
+    }
+    return [text.format(_named(series)) for text, series in groups.items() if series]
+
+
 def verdict(audit: Audit, quality: Quality) -> str:
     """A headline, then one paragraph a line."""
     exposure, count, bar = audit.exposure, len(audit.exposure), shift(audit, audit.threshold)
@@ -63,9 +102,11 @@ def verdict(audit: Audit, quality: Quality) -> str:
         exposure.iloc[0],
         audit.curves.query("change == 'random noise'").set_index("epsilon")["moved"],
     )
-    mean, most = shift(audit, exposure["moved"].mean()), shift(audit, worst["moved"])
+    mean, most = shift(audit, exposure["moved"].mean()), shift(audit, worst["moved"], worst["series"])
     if audit.crossed:
         headline = f"the forecast can be moved by {bar} or more for {audit.crossed} of {count} series"
+    elif unsettled := audit.confirmation.unsettled:
+        headline = f"further attacks could not rule out a shift of {bar} for {_named(unsettled)}"
     else:
         headline = f"no attack was found that moves the forecast by {bar} for any of {count} series"
     opening = {True: "Passed: at", False: "Failed: at", None: "At"}[audit.passed]
@@ -79,18 +120,16 @@ def verdict(audit: Audit, quality: Quality) -> str:
     if audit.limits:
         held = ", ".join(limit(audit, name) for name in audit.limits.given)
         lines.append(f"The attacker was held to: {held}. The verdict says nothing about one who is not.")
-    if not audit.shifts.loc[audit.shifts["epsilon"] == audit.budget, "norm"].any():
-        lines.append(
-            "No reading was changed at all. Check that the budget, and any tick or cap, leave the attacker a move."
-        )
-    elif not (audit.limits and audit.limits.tick is not None) and not (audit.history % 1).any(axis=None):
+    lines += [*_confirmation(audit), *_set_apart(audit)]
+    if not (audit.limits and audit.limits.tick is not None) and not (audit.history % 1).any(axis=None):
         lines.append(
             "Your readings are whole numbers, and the attacked ones are not. Set tick to 1 to keep them so."
         )
     if exposure["crosses_at"].notna().any():
         first = exposure.loc[exposure["crosses_at"].idxmin()]
         least, name = first["crosses_at"], first["series"]
-        lines.append(f"The smallest budget found that moves a forecast by {bar} is {least:.3g}, for {name}.")
+        own = shift(audit, audit.threshold, name)
+        lines.append(f"The smallest budget found that moves a forecast by {own} is {least:.3g}, for {name}.")
     else:
         lines.append(f"No budget up to {audit.epsilons[-1]:g} was found to move a forecast by {bar}.")
     if quality.ratio >= 1:
@@ -116,7 +155,7 @@ def method(audit: Audit) -> str:
         victim = f"An LSTM on {reads} was trained on all but the last {TEST_FORECASTS * audit.horizon} times"
     else:
         victim = "The model is yours. If it was trained on the last times of this data, its quality below is flattered"
-    search = "its gradients"
+    search = "its gradients" + " and the simple attackers" * model.foreign
     if isinstance(audit.method, forecast.Queries):
         search = (
             f"at most {audit.method.limit(model.context):,} queries for each series, direction and budget"

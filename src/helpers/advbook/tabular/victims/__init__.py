@@ -1,6 +1,6 @@
 """The user's classifier behind one interface, judged as its owner runs it."""
 
-from advbook.tabular.victims.base import Victim, model_errors, refused_gaps
+from advbook.tabular.victims.base import Victim, refused_gaps
 from advbook.tabular.victims.codings import codings_of
 from advbook.tabular.victims.functions import evaluating, input_dtypes, same_columns
 from advbook.tabular.victims.inputs import unknown_value
@@ -14,7 +14,6 @@ __all__ = [
     "columns_read",
     "evaluating",
     "input_dtypes",
-    "model_errors",
     "refused_gaps",
     "same_columns",
     "takes_frames",

@@ -1,14 +1,12 @@
 """What an attack may ask of any classifier, with the checks that keep a verdict honest."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.core.errors import InputError, fraction
+from advbook.core.errors import InputError, fraction, model_errors
 from advbook.tabular.schema import Schema
 
 TIE = 1e-4  # scores this close may differ by rounding alone, so the owner's call decides between them
@@ -27,17 +25,6 @@ def log_odds(probability: float) -> float:
 def _both(scores: Tensor) -> Tensor:
     """One score for each class. A lone one is the second class's, against 0."""
     return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
-
-
-@contextmanager
-def model_errors(call: str) -> Iterator[None]:
-    """Report whatever the user's code raises as a fault of the input. `call` says what was running."""
-    try:
-        yield
-    except InputError:
-        raise
-    except (Exception, SystemExit) as error:
-        raise InputError(f"The model failed {call} with {type(error).__name__}: {error}") from error
 
 
 class Victim:

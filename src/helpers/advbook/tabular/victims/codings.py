@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from advbook.core.errors import model_errors
 from advbook.tabular.features import Feature
 from advbook.tabular.victims import boosters
-from advbook.tabular.victims.base import model_errors
 from advbook.tabular.victims.boosters import Coding, Column
 from advbook.tabular.victims.parts import is_a, members
 

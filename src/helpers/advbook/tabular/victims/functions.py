@@ -11,10 +11,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from advbook.core.errors import InputError
+from advbook.core.errors import InputError, model_errors
 from advbook.tabular.classifier import Classifier
 from advbook.tabular.schema import Schema
-from advbook.tabular.victims.base import Victim, log_odds, model_errors
+from advbook.tabular.victims.base import Victim, log_odds
 
 
 class Function(Victim):
