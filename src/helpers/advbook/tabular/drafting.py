@@ -22,7 +22,8 @@ _HEADER = """\
 # - Add `mutable: false` to each feature that an attacker cannot change.
 # - min and max are the extremes in the data. Widen them to what is possible.
 # - nullable: true marks a feature with gaps. A missing value stays missing under attack.
-# - scale is the change that counts as a distance of 1. It was drafted as the interquartile range.
+# - scale is the change that counts as a distance of 1. It was drafted as the interquartile range, or
+#   wider, so that a budget of 0.5 pays for one switch of a flag or a category.
 """
 
 
