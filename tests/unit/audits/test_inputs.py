@@ -286,7 +286,7 @@ def test_xgboost_without_a_list_of_its_categories_gets_the_codes_of_pandas(file)
     stored["learner"]["gradient_booster"]["model"].pop("cats", None)  # as versions before 3.1 save it
     model.get_booster().load_model(bytearray(json.dumps(stored), "utf-8"))
     assert outputs(model, file(ROWS)) == pytest.approx(expected)
-    case = within_its_means(subject(file(ROWS), "y", None, model, None), model, "cpu")
+    case = audit(file(ROWS), "y", model=model, rows=1, epsilons=[0.5]).case
     assert "follow this order: 12, 36, 60." in case.notes[0]
     with pytest.raises(InputError, match="values of job, but stores no list"):
         outputs(model, file(ROWS[ROWS["job"] > " cook"]))
@@ -296,3 +296,13 @@ def test_xgboost_takes_categories_that_are_not_ascii(file):
     rows = ROWS.replace({" cook": "pâtissière"}).astype(dict.fromkeys(CODED, "category"))
     model = xgboost().fit(rows, LABELS)
     assert outputs(model, file(rows)) == pytest.approx(model.predict_proba(rows))
+
+
+@pytest.mark.parametrize("drafted", [True, False])
+def test_one_error_names_every_unknown_value(drafted):
+    model = LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1).fit(NATIVE, LABELS)
+    rows, jobs = ROWS.assign(y=LABELS), ["baker", "smith", "tailor"]
+    rows.loc[:2, "job"] = jobs
+    job = {"type": "category", "values": [*FEATURES["job"]["values"], *jobs]}
+    with pytest.raises(InputError, match=r"'baker' of job.*'smith', 'tailor'\."):
+        audit(rows, "y", model=model, schema=None if drafted else tabular.Schema(FEATURES | {"job": job}))

@@ -19,6 +19,7 @@ from sklearn.svm import SVC, LinearSVC
 
 from advbook import tabular
 from advbook.core.errors import InputError
+from advbook.studies.audit_classifier import audit
 from advbook.tabular.victims import victim_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*probability.*deprecated:FutureWarning")
@@ -216,3 +217,58 @@ def test_a_module_is_held_to_its_predict_if_that_gives_classes():
         tabular.attack(model, ROWS, truth, SCHEMA, 0)
     result = tabular.attack(model, ROWS, truth, SCHEMA, 0, cutoff=0.9)
     assert result.robust_accuracy[0] == ((3 * ROWS["a"] > np.log(9)) == truth).mean()
+
+
+class Sigmoid(torch.nn.Module):
+    feature_names_in_ = ("a", "b")
+
+    def forward(self, x):
+        return 3 * x[:, 0]
+
+
+@pytest.mark.parametrize(
+    "tensor_of",
+    [torch.from_numpy, lambda rows: torch.tensor(rows.to_numpy())],
+    ids=["array", "frame"],
+)
+@pytest.mark.parametrize("named", [False, True])
+def test_a_modules_threshold_is_seen_whatever_its_predict_takes(tensor_of, named):
+    model, truth = Sigmoid(), LABELS == "yes"
+    model.predict = lambda rows: (model(tensor_of(rows)).sigmoid() > 0.9).long().numpy()
+    model.classes_, labels = (["no", "yes"], LABELS) if named else ([0, 1], truth)
+    with pytest.raises(InputError, match="cannot be matched"):
+        tabular.attack(model, ROWS, labels, SCHEMA, 0)
+    result = tabular.attack(model, ROWS, labels, SCHEMA, 0.2, cutoff=0.9)
+    lead = (ROWS["a"] - np.log(9) / 3) * np.where(truth, 1, -1)
+    assert result.robust_accuracy[0.2] == (lead > 0.2).mean()
+
+
+def test_a_predict_that_takes_frames_is_not_asked_about_points_between_categories():
+    schema = tabular.Schema({"kind": {"type": "category", "values": ["p", "q"]}})
+    model, rows = Sigmoid(), pd.DataFrame({"kind": ["p", "q"]})
+    model.forward, model.predict = lambda x: 4 * x[:, 0] - 3, lambda rows: rows.kind == "p"
+    with victim_of(model, schema, rows, "cpu") as victim:
+        victim.examine(schema.encode(rows, torch.float64))
+        assert victim.has_predict
+        assert victim(torch.tensor([[0.6, 0.4], [1, 0]], dtype=torch.float64)).argmax(1).tolist() == [0, 1]
+
+
+def test_a_modules_predict_with_other_classes_is_refused():
+    model = Sigmoid()
+    model.predict = lambda x: np.where(model(x) > 2, "approve", "decline")
+    with pytest.raises(InputError, match="classes_"):
+        tabular.attack(model, ROWS, LABELS == "yes", SCHEMA, 0)
+
+
+@pytest.mark.parametrize("kind", ["one score", "all scores", "unusable"])
+def test_a_predict_that_gives_no_classes_is_passed_over_with_a_note(kind):
+    if kind == "unusable":
+        model, decided = Sigmoid(), ROWS["a"] > 0
+        model.predict, model.classes_ = lambda loader, batches: None, ["no", "yes"]
+    else:
+        model = Custom(None)
+        model.predict = lambda rows: model.predict_proba(rows)[:, 1 if kind == "one score" else slice(None)]
+        decided = model.model.predict(ROWS) == "yes"
+    found = audit(ROWS.assign(y=LABELS), "y", model=model, schema=SCHEMA, rows=3, epsilons=[0.5])
+    assert found.quality.accuracy == (decided == (LABELS == "yes")).mean()
+    assert sum("largest score was taken" in note for note in found.case.notes) == 1

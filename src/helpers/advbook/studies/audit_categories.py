@@ -93,7 +93,7 @@ def as_known(model: Any, rows: pd.DataFrame) -> pd.DataFrame:
         gaps = unknown & column.astype(object).where(unknown, "").map(plain).isin(MISSING)
         if (wrong := unknown & ~gaps).any():
             advice = "Correct or remove such rows, or give a schema that lists only the values that it knows."
-            raise unknown_value(name, column[wrong].iloc[0], f"in row {wrong.idxmax()}", coding, advice)
+            raise unknown_value(name, column[wrong].tolist(), f"in row {wrong.idxmax()}", coding, advice)
         column = column.mask(gaps, np.nan) if gaps.any() else column
         if column.dtype.kind in "fiu":
             whole = (column.dropna() % 1 == 0).all()

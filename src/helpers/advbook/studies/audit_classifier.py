@@ -102,7 +102,7 @@ def audit(
                 "verdict would mean nothing. Check that it gets its columns in the order and the units that it "
                 f"was trained on, and that its outputs stand for the classes {victim.classes} in that order."
             )
-        case = replace(case, labels=spelt_as(case.labels, victim.classes))
+        case = replace(case, labels=spelt_as(case.labels, victim.classes), notes=[*case.notes, *victim.notes])
         chosen = _of_class(case.labels[held_out], only)
         usual = ROWS_WITH_GRADIENTS if victim.has_gradients else ROWS_WITHOUT
         chosen = chosen[: rows or (ROWS_WITH_PROOFS if proof_seconds else usual)].sort_values()

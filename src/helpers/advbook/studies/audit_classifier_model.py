@@ -26,7 +26,7 @@ def within_its_means(case: Subject, model: Any, device: str) -> Subject:
     encoded = case.schema.encode(case.rows, torch.float64)
     with victim_of(model, case.schema, case.rows, device) as victim:
         refused = refused_gaps(victim, case.schema, encoded[case.schema.valid(encoded)])
-    case = replace(case, schema=case.schema.with_rules(victim.rules), notes=[*case.notes, *victim.notes])
+    case = replace(case, schema=case.schema.with_rules(victim.rules))
     if not refused:
         return case
     document = case.schema.to_dict()
@@ -38,11 +38,6 @@ def within_its_means(case: Subject, model: Any, device: str) -> Subject:
 
 def _scored(victim: Victim, schema: tabular.Schema, encoded: Tensor) -> Tensor:
     return torch.cat([victim(batch.to(victim.device)).cpu() for batch in encoded.split(batch_size(schema))])
-
-
-def scores_of(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> np.ndarray:
-    """The model's scores, `(rows, classes)`."""
-    return _scored(victim, schema, schema.encode(rows, torch.float64)).numpy()
 
 
 def quality_of(victim: Victim, case: Subject, index: pd.Index) -> Quality:

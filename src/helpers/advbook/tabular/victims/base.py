@@ -55,11 +55,33 @@ class Victim:
         """What the classifier's `predict` returns."""
         raise NotImplementedError
 
-    def _predicted(self, encoded: Tensor) -> Tensor:
+    def _takes(self, encoded: Tensor) -> Tensor | bool:
+        """Which of the rows `predict` can be shown as they are."""
+        return True
+
+    def _returned(self, encoded: Tensor) -> list[Any]:
         with model_errors("in predict"):
-            labels = np.asarray(self._labels(encoded)).ravel().tolist()
-        # CatBoost may give a class as text.
-        known = {key: position for position, name in enumerate(self.classes) for key in (str(name), name)}
+            return np.asarray(self._labels(encoded)).ravel().tolist()
+
+    def _pass_over_predict(self, why: str) -> None:
+        self.has_predict = self.may_overrule = False
+        if self.cutoff is None:
+            self.notes.append(
+                f"The model's predict {why}, so the class with the largest score was taken for its decision. "
+                "If your program decides at another probability, give that as cutoff."
+            )
+
+    def _examine_predict(self, sample: Tensor) -> None:
+        """Hold the classifier to a `predict` of the user's own, unless that gives scores, as Keras's does."""
+        self.has_predict = self.may_overrule = True
+        if any(isinstance(x, float) and x % 1 > 0 and x not in self.classes for x in self._returned(sample)):
+            self._pass_over_predict("gives scores and not classes")
+
+    def _predicted(self, encoded: Tensor) -> Tensor:
+        labels = self._returned(encoded)
+        # A class that has a name may come as its position, and CatBoost may give any class as text.
+        known: dict[Any, int] = {at: at for at, name in enumerate(self.classes) if isinstance(name, str)}
+        known |= {key: position for position, name in enumerate(self.classes) for key in (str(name), name)}
         if len(labels) != len(encoded) or not known.keys() >= set(labels):
             raise InputError(
                 f"The classifier's predict must give each row one of the classes {self.classes}, but for "
@@ -113,7 +135,7 @@ class Victim:
         if not self.has_predict and self.cutoff is None:
             return scores
         asked = ~scores.isnan().any(1) & (every or scores.topk(2).values.diff()[:, 0] >= -TIE)
-        if not len(rows := asked.nonzero()[:, 0]):
+        if not len(rows := (asked & self._takes(encoded.detach())).nonzero()[:, 0]):
             return scores
         decided, (best, first) = self._decided(encoded[rows].detach()), scores[rows].detach().max(1)
         if not (differs := decided != first).any():

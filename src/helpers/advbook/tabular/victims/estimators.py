@@ -53,4 +53,6 @@ class Estimator(Victim):
         if self.rule.threshold is not None:
             level = log_odds(self.rule.threshold) if self.gives_probabilities else self.rule.threshold
             self.offset = -level if self.rule.positive else level
+        if self.may_overrule:
+            self._examine_predict(sample)
         self.predict(sample)

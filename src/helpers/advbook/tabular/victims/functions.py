@@ -24,7 +24,8 @@ class Function(Victim):
         super().__init__(classifier, device, cutoff)
         self.offset = -log_odds(self.cutoff or 0.5)
         self.dtype, *self.other_dtypes = input_dtypes(classifier, schema)
-        self.mutable = schema.layout(device).mutable
+        self.schema, self.mutable = schema, schema.layout(device).mutable
+        self.form = "tensor"  # in which `predict` takes its rows
 
     def _called(self, encoded: Tensor) -> Any:
         # A copy, since the function may scale its argument in place.
@@ -44,16 +45,27 @@ class Function(Victim):
         return torch.as_tensor(output, device=self.device)
 
     def _labels(self, encoded: Tensor) -> Any:
-        labels = self.classifier.predict(encoded.to(self.dtype, copy=True))
+        rows: Any = self.schema.decode(encoded) if self.form == "frame" else encoded.to(self.dtype, copy=True)
+        labels = self.classifier.predict(rows.cpu().numpy() if self.form == "array" else rows)
         return labels.cpu() if isinstance(labels, Tensor) else labels
+
+    def _takes(self, encoded: Tensor) -> Tensor | bool:
+        # A search also scores points between two categories or integers, which no DataFrame stands for.
+        return self.form != "frame" or self.schema.valid(encoded)
+
+    def _examine_predict(self, sample: Tensor) -> None:
+        for form in ("tensor", "array", "frame"):
+            self.form = form
+            with suppress(InputError), torch.no_grad():
+                super()._examine_predict(sample)
+                return
+        self._pass_over_predict("fails on a tensor, an array and a DataFrame of the rows")
 
     def examine(self, sample: Tensor) -> None:
         super().examine(sample)
         self.other_dtypes.clear()
-        # A module's `predict` may take another input, or give probabilities. Then it is no decision on these rows.
-        with suppress(InputError), torch.no_grad():
-            self._predicted(sample)
-            self.has_predict = self.may_overrule = True
+        if hasattr(self.classifier, "predict"):
+            self._examine_predict(sample)
         self.predict(sample)
         sample = sample.clone().requires_grad_()
         try:

@@ -19,11 +19,17 @@ from advbook.tabular.victims.parts import by_position, columns_read
 MOST_LISTED = 500  # values in a rule that keeps a number to those that the model knows
 
 
-def unknown_value(name: str, value: Any, place: str, coding: Coding, advice: str) -> InputError:
-    """The error for a value that a model was not trained on."""
-    known = f" It knows {', '.join(map(repr, coding.values[:10]))}{', …' * (len(coding.values) > 10)}."
+def _listing(values: list[Any], most: int) -> str:
+    return ", ".join(map(repr, values[:most])) + f" and {len(values) - most:,} more" * (len(values) > most)
+
+
+def unknown_value(name: str, values: list[Any], place: str, coding: Coding, advice: str) -> InputError:
+    """The error for values that a model was not trained on. `place` says where the first is."""
+    first, *others = dict.fromkeys(values)
+    more = f" Nor does it know {_listing(others, 30)}." * bool(others)
+    known = f" It knows {_listing(coding.values, 10)}." * bool(coding.values)
     return InputError(
-        f"The model does not know the value {value!r} of {name}, {place}.{known * bool(coding.values)} {advice}"
+        f"The model does not know the value {first!r} of {name}, {place}.{more}{known} {advice}"
     )
 
 
@@ -53,17 +59,20 @@ class Inputs:
     def _match_values(self, name: str, coding: Coding, column: pd.Series) -> None:
         feature, known = self.schema.features[name], set(coding.values)
         self.spelt[name] = spellings(feature.values, coding.values)
-        for value, spelt in zip(feature.values, self.spelt[name], strict=True):
-            if spelt not in known and (feature.mutable or column.isin([value]).any()):
-                advice = "Take it out of the schema's values, and the rows that have it count as invalid."
-                raise unknown_value(name, value, "which the schema lists", coding, advice)
+        if unknown := [
+            value
+            for value, spelt in zip(feature.values, self.spelt[name], strict=True)
+            if spelt not in known and (feature.mutable or column.isin([value]).any())
+        ]:
+            advice = "Take what it does not know out of the schema's values, and such rows count as invalid."
+            raise unknown_value(name, unknown, "which the schema lists", coding, advice)
 
     def _match_numbers(self, name: str, coding: Coding, column: pd.Series) -> None:
         feature = self.schema.features[name]
         known = {number: value for value in coding.values if isinstance(number := loosely(value), float)}
         if (unknown := ~column.astype(float).isin(known)).any():
             advice = "Remove such rows, or make the feature a category of the values that it knows."
-            raise unknown_value(name, column[unknown].iloc[0], f"in row {unknown.idxmax()}", coding, advice)
+            raise unknown_value(name, column[unknown].tolist(), f"in row {unknown.idxmax()}", coding, advice)
         if not (numbers := sorted(x for x in known if feature.bounds[0] <= x <= feature.bounds[1])):
             raise InputError(f"The model knows no value of {name} within its bounds in the schema.")
         self.numbers[name], self.spelt[name] = np.array(numbers), [known[number] for number in numbers]
