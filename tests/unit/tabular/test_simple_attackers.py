@@ -168,3 +168,43 @@ def test_the_most_queries_hold_for_one_row_just_out_of_reach(norm):
     method = tabular.Auto(donors=rows_between(0, 1, 3000))
     assert not broken(model, row, 0.099 * (20**0.5 if norm == "l2" else 1), method=method, norm=norm).any()
     assert 0.2 < model.queries / method.most_queries(CUBE, norm) <= 1
+
+
+MONEY = tabular.Schema({name: {"type": "real", "min": -9000, "max": 9000, "scale": 600} for name in "ab"})
+
+
+class Rule:
+    """Says 1 where `condition` holds on a DataFrame."""
+
+    def __init__(self, condition):
+        self.predict_proba = lambda rows: np.eye(2)[condition(rows).to_numpy(int)]
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+@pytest.mark.parametrize(
+    ("condition", "needed", "epsilon"),
+    [
+        (lambda x: x.a % 1000 == 0, lambda x: (x.a - x.a.round(-3)).abs(), 0.5),
+        (lambda x: x.a == 0, lambda x: x.a.abs(), 1.5),
+        (lambda x: x.a == x.b, lambda x: (x.a - x.b).abs(), 1.5),
+        (lambda x: x.a == x.a.round(1), lambda x: (x.a - x.a.round(1)).abs(), 5e-5),
+    ],
+    ids=["round", "zero", "equal", "tenths"],
+)
+def test_switches_meet_a_test_for_equality(condition, needed, epsilon, norm):
+    rows = pd.DataFrame(np.random.default_rng(1).uniform(-2000, 2000, (40, 2)), columns=["a", "b"])
+    expected = needed(rows) <= 600 * epsilon
+    assert 5 < expected.sum() < 35
+    found = broken(Rule(condition), rows, epsilon, MONEY, method="switches", norm=norm)
+    assert found.tolist() == expected.tolist()
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_a_borrowed_value_is_exact_while_the_rest_of_the_change_shrinks(norm):
+    rows = pd.DataFrame(np.random.default_rng(2).uniform([0, -500], [1000, 0], (20, 2)), columns=["a", "b"])
+    donors = pd.DataFrame({"a": 499.99, "b": np.linspace(1000, 9000, 5)})
+    needed = np.linalg.norm(rows - [499.99, 0], 2 if norm == "l2" else np.inf, axis=1)
+    model = Rule(lambda x: (x.a == 499.99) & (x.b > 0))
+    found = broken(model, rows, 0.6, MONEY, method=tabular.Auto(donors=donors), norm=norm)
+    assert 5 < (needed < 360).sum() < 18
+    assert found.tolist() == (needed < 360).tolist()

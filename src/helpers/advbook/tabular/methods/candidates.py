@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from advbook.core.budgets import LInfinity
+from advbook.tabular.methods import landmarks
 from advbook.tabular.methods.lattice import Lattice
 from advbook.tabular.methods.mending import Mender
 from advbook.tabular.schema import Schema
@@ -37,15 +38,19 @@ class Candidates:
                 part *= within.free  # a step that is over budget on its own leads nowhere
         self.mender, self.cost = Mender(self.lattice), within.cost * (self.lattice.step / within.step).float()
         self.low, self.high = self.lattice.low * self.cost, self.lattice.high * self.cost
+        self.borrowed: Tensor | None = None  # each column's sorted values among the donors
         self.ever_fooled = torch.zeros_like(search.broken)  # by a change at any distance
 
     def excess(self, changes: Tensor) -> Tensor:
         """The part of each change that lies outside the budget."""
         return changes - self.search.ball.project(changes, self.search.radius * ROUNDING)
 
-    def tried(self, rows: Tensor, changes: Tensor, below: Tensor | float = 0) -> tuple[Tensor, Tensor]:
+    def tried(
+        self, rows: Tensor, changes: Tensor, below: Tensor | float = 0, aims: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Make `changes` `(rows, count, width)` valid, and submit those at most `below` outside the budget.
 
+        A real that comes next to its value in `aims`, or else to a `borrowed` one, takes that value exactly.
         Returns the valid changes, and the Euclidean distance of each from the budget's ball. That is
         infinite unless the change was submitted and fooled the classifier.
         """
@@ -53,6 +58,10 @@ class Candidates:
         lattice = self.lattice[owners]
         moves = self.mender.settle(lattice, changes.flatten(0, 1) * (lattice.cost / self.cost))[0]
         points = lattice.points(moves).clamp_(layout.low, layout.high)
+        if aims is None and self.borrowed is not None:
+            aims = landmarks.nearest(self.borrowed, points)
+        if aims is not None:
+            points = landmarks.snapped(lattice, points, aims)
         outside = self.excess(search.schema.change(points, lattice.clean) / layout.scale).norm(dim=1)
         wanted = (outside.view(len(rows), -1) <= below).flatten() & ~search.broken[owners]
         fooling = wanted.clone()

@@ -13,6 +13,7 @@ from advbook.core.errors import InputError, whole_number
 from advbook.tabular.methods import boundary
 from advbook.tabular.methods.candidates import Candidates, random_shares
 from advbook.tabular.methods.donors import Donors
+from advbook.tabular.methods.landmarks import LANDMARKS, landmarks
 from advbook.tabular.schema import Schema
 from advbook.tabular.search import Search, batch_size
 
@@ -48,6 +49,8 @@ class Corners:
 class Switches:
     """One feature at a time: each other value of a category or a flag, and several values of a number.
 
+    A number also takes the nearest round values, and the nearest of the row's other numbers.
+
     Args:
         values: How many a number takes: the two farthest in the budget, and others spread between them.
     """
@@ -61,20 +64,28 @@ class Switches:
     def run(self, search: Search) -> None:
         candidates, width = Candidates(search, reach=1), search.schema.width
         lattice = candidates.lattice
-        for rows in search.batches(self.values):
+        for rows in search.batches(self.values + LANDMARKS):
             draws = search.uniform(rows, ("switches",), width, 1)
             shares = (torch.arange(self.values, device=rows.device) - draws) / max(self.values - 2, 1)
             low, high = lattice.low[rows, :, None], lattice.high[rows, :, None]
             steps = (low + (shares * (high - low + 1)).floor()).clamp(low, high)
             new = (steps != 0) & (steps.diff(prepend=low - 1) != 0)
+            marks = landmarks(lattice[rows])
+            to_marks = ((marks - search.clean[rows, :, None]) / lattice.step[:, None]).round().float()
+            new = torch.cat([new, (to_marks != 0) & (low <= to_marks) & (to_marks <= high)], -1)
+            steps = torch.cat([steps, to_marks], -1)
+            marks = functional.pad(marks, (self.values, 0), value=torch.nan)
             for part in new.nonzero().split(batch_size(search.schema)) if new.any() else ():
                 row, column, value = part.T
                 sizes = steps[row, column, value] * candidates.cost[column]
-                candidates.tried(rows[row], (functional.one_hot(column, width) * sizes[:, None])[:, None])
+                changes = functional.one_hot(column, width) * sizes[:, None]
+                candidates.tried(rows[row], changes[:, None], aims=marks[row, :, value])
 
     def most_queries(self, schema: Schema) -> int:
         """How often it can ask about one row at one budget."""
-        return sum(1 if feature.values else self.values for feature in schema.owners if feature.mutable)
+        return sum(
+            1 if feature.values else self.values + LANDMARKS for feature in schema.owners if feature.mutable
+        )
 
 
 @dataclass(frozen=True)
@@ -102,6 +113,8 @@ class Borrow:
         if search.broken.all() or not candidates.lattice.free.any():
             return
         donors, counts = Donors(search, self.donors), torch.zeros_like(search.labels) + restarts
+        if self.donors is not None and len(donors.rows):
+            candidates.borrowed = donors.rows.T.contiguous().sort().values
         _borrow(candidates, donors, counts, 0)
         _borrow(candidates, donors, counts * (~candidates.ever_fooled & (counts > 1)), 1)
 
