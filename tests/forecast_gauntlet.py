@@ -5,7 +5,7 @@ The attack sees only a wrapper, which for a noisy kind returns draws around it.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -142,6 +142,10 @@ def _negative_binomial(mean, samples, rng):
     return rng.negative_binomial(5, 5 / (5 + mean), samples)
 
 
+def _poisson(mean, samples, rng):
+    return rng.poisson(mean, samples)
+
+
 def kinds(seed):
     """The forecasters by name. Another seed trains other trees."""
     rng, decay = np.random.default_rng(seed), 0.3 * 0.7 ** np.arange(CONTEXT)[::-1]
@@ -159,6 +163,8 @@ def kinds(seed):
         "regimes": Kind(_regimes),
         "noisy mean": Kind(lambda x: x.mean(1), draw=_negative_binomial),
         "noisy smoothing": Kind(lambda x: x @ decay, draw=_negative_binomial),
+        "noisy tree": replace(tree(rng), draw=_poisson),
+        "noisy median": replace(_order_statistic(14, CONTEXT, counts), draw=_poisson),
         "dead zones, with gradients": Kind(_dead_zone, gradients=True),
         "weekly peak, with gradients": Kind(
             lambda x: x[:, -7:].amax(-1), gradients=True, proposals=_order_statistic(6, 7, sales).proposals

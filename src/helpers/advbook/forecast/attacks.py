@@ -76,7 +76,7 @@ def _suited(method: Method, problem: Problem) -> Method:
     """`method` within the problem's limits, and with a check on the gradients of a model that others wrote."""
     confined, model = within_limits(method, problem), problem.question.model
     if model.foreign and isinstance(method, Projected):
-        return Ensemble(confined, method.effort(model) / Projected().effort(model))
+        return Ensemble(confined, max(method.effort(model) / Projected().effort(model), 1))
     if model.foreign and isinstance(method, Penalty):
         refuse_masked(problem.without_region())
     return confined

@@ -79,10 +79,11 @@ class Oracle:
         self.leaders, self.gains = np.zeros((1, self.width)), np.zeros(1)
 
     def record(self, points: np.ndarray, gains: np.ndarray) -> None:
-        """Keep the best of some allowed points among the leaders, and the smaller of two that gain the same."""
+        """Keep the best of some allowed points among the leaders, and only the smaller of two that gain the same."""
         if len(self.gains) < _LEADERS or (gains >= self.gains[-1]).any():
             points, gains = np.vstack([self.leaders, points]), np.r_[self.gains, gains]
-            order = np.lexsort(((points**2).sum(-1), -gains))[:_LEADERS]
+            order = np.lexsort(((points**2).sum(-1), -gains))
+            order = order[np.unique(-gains[order], return_index=True)[1][:_LEADERS]]
             self.leaders, self.gains = points[order], gains[order]
 
     @property

@@ -66,7 +66,7 @@ def _from_nothing(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray,
     step = yield from _start(oracle, starts)
     scan = 2 * oracle.width * (queries >= 4 * oracle.width)
     aim = yield from ascend(oracle, step, min(0.9 * oracle.left - scan, 300 + 0.1 * queries), fresh=True)
-    smooth = oracle.gains[0] if (yield from _rises_steadily(oracle, aim)) else 0
+    smooth = oracle.gains[0] if oracle.noise or (yield from _rises_steadily(oracle, aim)) else 0
     yield from LevelShift().steps(oracle)
     yield from Spike().steps(oracle, scan or oracle.left // 2)
     yield from _explore(oracle, queries, smooth)
@@ -85,14 +85,14 @@ def _explore(oracle: Oracle, queries: float, smooth: float) -> Steps[None]:
     """Search across plateaus until the `queries` are spent, or a whole turn has not beaten the gain `smooth`."""
     yield from Ties().steps(oracle, queries // 16)
     yield from RandomSearch().steps(oracle, queries // 32)
-    if oracle.noise or oracle.done:  # evolution would chase the noise
-        return
-    yield from ascend(oracle, 1.0, min(oracle.left / 8, 2 * oracle.width + 12), fresh=True)
-    yield from ascend(oracle, _SHORT_STEP, oracle.left / 8)
+    if not (oracle.noise or oracle.done):
+        yield from ascend(oracle, 1.0, min(oracle.left / 8, 2 * oracle.width + 12), fresh=True)
+        yield from ascend(oracle, _SHORT_STEP, oracle.left / 8)
     while not oracle.done:
         yield from ablate(oracle, queries / 8)
         yield from evolve(oracle, queries / 12)
-        if 0 < oracle.gains[0] <= _BEATEN * smooth:
+        # The luckiest of many noisy gains leads by about four standard errors.
+        if smooth > 0 and oracle.gains[0] - 4 * oracle.noise <= _BEATEN * smooth:
             return
         yield from RandomSearch(int(queries)).steps(oracle, queries // (32 if oracle.euclidean else 8))
         yield from ablate(oracle, queries / 8)
@@ -114,7 +114,8 @@ class Ensemble:
     ) -> Tensor:
         known, queries = self.gradients.search(problem, estimators, budgets), Queries().limit(problem.width)
         check = partial(_check, effort=self.effort)
-        found = search_budgets(problem, budgets, check, max(self.effort, 1) * queries, SAMPLES // 4, known)
+        samples = SAMPLES // 4 if problem.question.statistic.linear else SAMPLES
+        found = search_budgets(problem, budgets, check, self.effort * queries, samples, known)
         for ours, theirs in zip(found, known, strict=True):
             if len(rows := (ours != theirs).any(-1).nonzero()[:, 0].cpu().numpy()):
                 new, old = (problem.merit(rows, problem.gain(rows, one[rows])) for one in (ours, theirs))
@@ -134,9 +135,8 @@ def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.
             yield from attacker.steps(oracle, few)
         aim = yield from ascend(oracle, step, few, fresh=bool(oracle.noise))
         winner = winner if gain > 0 else aim
-        if not oracle.noise:
-            yield from ablate(oracle, 2 * few)
-            yield from evolve(oracle, few)
-        if gain <= 0 or oracle.gains[0] - 3 * oracle.noise > _BEATEN * gain:
+        yield from ablate(oracle, 2 * few)
+        yield from evolve(oracle, few)
+        if gain <= 0 or oracle.gains[0] - 4 * oracle.noise > _BEATEN * gain:
             yield from _explore(oracle, queries, 0)
     return (yield from race(oracle, winner))

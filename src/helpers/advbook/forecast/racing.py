@@ -9,7 +9,7 @@ from advbook.forecast.oracle import Oracle, Steps
 
 SAMPLES = 32
 _DRAWS = 4
-_QUIET = 0.02  # of the gain: less noise than this is ignored
+_QUIET = 0.01  # of the gain: less noise than this is ignored
 _MOST_SAMPLES = 512  # for one query, at the usual effort
 _MOST_DRAWS = 32
 
@@ -23,21 +23,19 @@ def calibrate(oracle: Oracle, effort: float = 1) -> Steps[float]:
     level, last = np.ones(oracle.width), np.eye(1, oracle.width, oracle.width - 1)[0]
     points, gains = yield from oracle.ask(oracle.steepest(np.array([level, -level, last, -last])))
     points, gains, samples = points[np.isfinite(gains)], gains[np.isfinite(gains)], oracle.samples
-    again = (yield from oracle.measure(points, None, samples, 1))[1]
-    if np.abs(again - gains).sum() <= 0.1 * _QUIET * np.abs(gains).sum():
-        return 0.0
-    while True:
+    while len(points):
         table = np.empty((_DRAWS, len(points)))
-        for draw in range(_DRAWS):
+        table[0] = gains
+        for draw in range(samples == oracle.samples, _DRAWS):
             table[draw] = np.nan_to_num((yield from oracle.measure(points, None, samples, draw))[1], neginf=0)
         noise, signal = np.sqrt(table.var(0, ddof=1).mean()), np.abs(table.mean(0)).max()
         if noise <= _QUIET * signal or 2 * samples > _MOST_SAMPLES * effort:
-            break
+            oracle.samples, oracle.noise = samples, noise * (noise > _QUIET * signal)
+            oracle.forget()
+            oracle.record(points, table[0])
+            return oracle.noise / max(signal, 1e-300)
         samples *= 4
-    oracle.samples, oracle.noise = samples, noise * (noise > _QUIET * signal)
-    oracle.forget()
-    oracle.record(points, table[0])
-    return oracle.noise / max(signal, 1e-300)
+    return 0.0
 
 
 def race(oracle: Oracle, favourite: np.ndarray | None = None) -> Steps[tuple[np.ndarray, float]]:
