@@ -306,3 +306,11 @@ def test_one_error_names_every_unknown_value(drafted):
     job = {"type": "category", "values": [*FEATURES["job"]["values"], *jobs]}
     with pytest.raises(InputError, match=r"'baker' of job.*'smith', 'tailor'\."):
         audit(rows, "y", model=model, schema=None if drafted else tabular.Schema(FEATURES | {"job": job}))
+
+
+@pytest.mark.parametrize("one_hot", [2, 10])
+@pytest.mark.parametrize("codes", [["01", "02", "03", "04"], ["01", "02", "1", "10"], ["7", "B", "8", "9"]])
+def test_catboost_gets_codes_that_are_text_as_text(codes, one_hot, file):
+    rows = ROWS.assign(job=ROWS["job"].map(dict(zip(sorted(set(ROWS["job"])), codes, strict=True))))
+    model = catboost(one_hot_max_size=one_hot).fit(rows, LABELS)
+    assert outputs(model, file(rows)) == pytest.approx(model.predict_proba(rows))

@@ -19,7 +19,11 @@ PROBED_ROWS, PROBED_STARTS = 128, 8
 def text_columns(model: Any, written: pd.DataFrame) -> list[str]:
     """The columns of a file that the model knows as text, even where they look like numbers."""
     codings = codings_of(model, written).items()
-    return [name for name, c in codings if c.stated and any(isinstance(value, str) for value in c.values)]
+    return [
+        name
+        for name, c in codings
+        if c.as_text or (c.stated and any(isinstance(value, str) for value in c.values))
+    ]
 
 
 def _variety(model: Any, rows: pd.DataFrame, names: list[str]) -> int:

@@ -3,8 +3,8 @@
 import json
 import math
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ class Coding:
     by_codes: bool = False  # it needs pandas' category type, with `values` in this order
     stated: bool = True  # if not, the model keeps no full list, and `values` has all those at hand
     blank: tuple[Any, ...] = ()  # its spelling of a missing value, if it has one
+    as_text: bool = False  # it knows some value only as text, such as "01", though `stated` may be false
 
 
 @dataclass(frozen=True)
@@ -169,16 +170,17 @@ def _catboost(model: Any, columns: Sequence[Column | None]) -> list[Coding | Non
     found: list[Coding | None] = [None] * len(columns)
     for fact in export["features_info"]["categorical_features"]:
         if (place := fact["flat_feature_index"]) in tried and (column := columns[place]):
+            coding: Callable[[list[Any]], Coding]
             table, values = tables.get(fact["feature_index"]), tried[place].items()
             if table and len(column.whole_numbers) <= MOST_TRIED:
-                keys = [
-                    (str(_CATBOOST_MULTIPLIER**2 * signed[text] % 2**64), value) for text, value in values
-                ]
-                found[place] = Coding([value for key, value in keys if key in table])
+                keys = {text: str(_CATBOOST_MULTIPLIER**2 * signed[text] % 2**64) for text, _ in values}
+                known, coding = {text: value for text, value in values if keys[text] in table}, Coding
             else:
-                found[place] = column.unstated(
-                    [v for text, v in values if signed[text] in fact.get("values", ())]
-                )
+                known = {text: value for text, value in values if signed[text] in fact.get("values", ())}
+                coding = column.unstated
+            # It hashes 10 and "10" alike, so the other values say which of the two the column holds.
+            as_text = any(isinstance(value, str) and value not in ("", "nan") for value in known.values())
+            found[place] = replace(coding(list(known if as_text else known.values())), as_text=as_text)
     return found
 
 

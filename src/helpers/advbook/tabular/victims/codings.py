@@ -88,6 +88,7 @@ def codings_of(
                 other.by_codes or coding.by_codes,
                 other.stated and coding.stated,
                 other.blank or blank,
+                other.as_text or coding.as_text,
             )
         codings[column.name] = coding
     return codings
