@@ -18,7 +18,7 @@ def landmarks(lattice: Lattice) -> Tensor:
     power = (lattice.radius * lattice.layout.scale[numbers]).log10().floor()
     for exponent in (power, power + 1):
         # Dividing by 10 gives the float that 0.3 is read as, and multiplying by 0.1 does not.
-        times, over = 10 ** exponent.clamp_min(0), 10 ** (-exponent).clamp_min(0)
+        times, over = ((10 ** side.clamp_min(0)).round() for side in (exponent, -exponent))
         found += [whole(values * over / times) * times / over for whole in (torch.floor, torch.ceil)]
     ordered = values.nan_to_num(torch.inf).sort().values
     for place in (torch.searchsorted(ordered, values) - 1, torch.searchsorted(ordered, values, right=True)):
