@@ -91,6 +91,12 @@ class Oracle:
         """Whether the queries are spent, or the target is surely met."""
         return self.left <= 0 or self.gains[0] - 4 * self.noise >= 1.01 * self.wanted
 
+    @property
+    def random(self) -> bool:
+        """Whether the clean statistic has been seen to change with the random numbers."""
+        values = list(self._clean.values())
+        return bool(np.ptp(values) > 1e-6 * np.abs(values).max())
+
     def size(self, points: np.ndarray) -> np.ndarray:
         return np.sqrt((points**2).sum(-1)) if self.euclidean else np.abs(points).max(-1)
 

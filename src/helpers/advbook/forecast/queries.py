@@ -54,16 +54,15 @@ class Queries:
         return search_budgets(problem, budgets, _from_nothing, self.limit(problem.width), self.samples)
 
 
-def _start(oracle: Oracle, starts: np.ndarray) -> Steps[float]:
+def _start(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[float]:
     """Measure the noise and try `starts`. Return a step for finite differences that stands out from that noise."""
-    ratio = yield from calibrate(oracle, max(oracle.left / USUAL_QUERIES, 1))
-    yield from oracle.ask(starts[starts.any(-1)])
+    ratio = yield from calibrate(oracle, starts, effort)
     return float(np.clip(20 * ratio, 1, _LONGEST_STEP)) if oracle.noise else _SHORT_STEP
 
 
 def _from_nothing(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
     queries = oracle.left
-    step = yield from _start(oracle, starts)
+    step = yield from _start(oracle, starts, max(queries / USUAL_QUERIES, 1))
     scan = 2 * oracle.width * (queries >= 4 * oracle.width)
     aim = yield from ascend(oracle, step, min(0.9 * oracle.left - scan, 300 + 0.1 * queries), fresh=True)
     smooth = oracle.gains[0] if oracle.noise or (yield from _rises_steadily(oracle, aim)) else 0
@@ -126,7 +125,7 @@ class Ensemble:
 
 def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.ndarray, float]]:
     queries, few = oracle.left, int(_CHECK * effort)
-    step = yield from _start(oracle, starts[1:])
+    step = yield from _start(oracle, starts, effort / 4)  # only a clear lead matters here
     (winner,), (gain,) = yield from oracle.ask(starts[:1])
     if gain < 0.98 * oracle.wanted:
         # The largest budget comes first. Its spikes show which lags are worth one at the smaller.

@@ -9,33 +9,40 @@ from advbook.forecast.oracle import Oracle, Steps
 
 SAMPLES = 32
 _DRAWS = 4
-_QUIET = 0.01  # of the gain: less noise than this is ignored
+_QUIET = 0.015  # of the gain: less noise than this is ignored
 _MOST_SAMPLES = 512  # for one query, at the usual effort
 _MOST_DRAWS = 32
 
 
-def calibrate(oracle: Oracle, effort: float = 1) -> Steps[float]:
-    """Set the oracle's `samples` and `noise`, from how a few gains vary with the random numbers.
+def _noise(oracle: Oracle, points: np.ndarray, samples: int) -> Steps[tuple[np.ndarray, float]]:
+    """The gains `(draws, points)` on other random numbers each, and their standard deviation."""
+    table = np.empty((_DRAWS, len(points)))
+    for draw in range(_DRAWS):
+        table[draw] = np.nan_to_num((yield from oracle.measure(points, None, samples, draw))[1], neginf=0)
+    return table, float(np.sqrt(table.var(0, ddof=1).mean()))
+
+
+def calibrate(oracle: Oracle, starts: np.ndarray, effort: float = 1) -> Steps[float]:
+    """Try `starts` and a few plain changes, and set the oracle's `samples` and `noise` by how their gains vary.
 
     Returns:
         That noise as a share of the largest of those gains.
     """
     level, last = np.ones(oracle.width), np.eye(1, oracle.width, oracle.width - 1)[0]
-    points, gains = yield from oracle.ask(oracle.steepest(np.array([level, -level, last, -last])))
-    points, gains, samples = points[np.isfinite(gains)], gains[np.isfinite(gains)], oracle.samples
-    while len(points):
-        table = np.empty((_DRAWS, len(points)))
-        table[0] = gains
-        for draw in range(samples == oracle.samples, _DRAWS):
-            table[draw] = np.nan_to_num((yield from oracle.measure(points, None, samples, draw))[1], neginf=0)
-        noise, signal = np.sqrt(table.var(0, ddof=1).mean()), np.abs(table.mean(0)).max()
-        if noise <= _QUIET * signal or 2 * samples > _MOST_SAMPLES * effort:
-            oracle.samples, oracle.noise = samples, noise * (noise > _QUIET * signal)
-            oracle.forget()
-            oracle.record(points, table[0])
-            return oracle.noise / max(signal, 1e-300)
-        samples *= 4
-    return 0.0
+    plain = oracle.steepest(np.array([level, -level, last, -last]))
+    points, _ = yield from oracle.ask(np.vstack([starts[starts.any(-1)], plain]))
+    while True:
+        table, noise = yield from _noise(oracle, points, oracle.samples)
+        signal = np.abs(table.mean(0)).max()
+        # On a plateau nothing shows how noisy a step would be.
+        quiet = noise < _QUIET * signal or not (signal or oracle.random)
+        if quiet or 2 * oracle.samples > _MOST_SAMPLES * effort:
+            break
+        oracle.samples *= 4
+    oracle.noise = 0.0 if quiet else noise
+    oracle.forget()
+    oracle.record(points, table[0])
+    return oracle.noise / (signal or 1)
 
 
 def race(oracle: Oracle, favourite: np.ndarray | None = None) -> Steps[tuple[np.ndarray, float]]:
@@ -43,7 +50,10 @@ def race(oracle: Oracle, favourite: np.ndarray | None = None) -> Steps[tuple[np.
 
     A `favourite` wins unless another point is clearly better.
     """
-    points = np.unique(oracle.leaders[oracle.leaders.any(-1)], axis=0)
+    points = oracle.leaders[oracle.leaders.any(-1)]
+    if oracle.random and len(points) and not oracle.noise:  # the leaders may be noisier than the first points
+        _, noise = yield from _noise(oracle, points[:4], oracle.samples)
+        oracle.noise = noise * (noise > _QUIET * oracle.gains[0])
     if not (oracle.noise and len(points)):
         return oracle.leaders[0], oracle.gains[0]
     lead = np.zeros(len(points))  # in standard errors
@@ -59,6 +69,7 @@ def race(oracle: Oracle, favourite: np.ndarray | None = None) -> Steps[tuple[np.
         kept = np.argsort(-merits)[: max(len(points) // 2, 2)]
         kept = kept[merits[kept] >= merits.max() - 4 * error]
         if len(kept) == 1 or draws >= _MOST_DRAWS:
-            # An estimate at or below zero is noise, and must not lose to changing nothing.
-            return points[kept[0]], max(totals[kept[0]] / draws, error)
+            gain = totals[kept[0]] / draws
+            # An estimate that noise may have taken below zero must not lose to changing nothing.
+            return (points[kept[0]], max(gain, error)) if gain > -2 * error else (np.zeros(oracle.width), 0.0)
         points, totals, lead = points[kept], totals[kept], lead[kept]

@@ -40,7 +40,7 @@ class SimpleAttacker:
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
         def alone(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
-            yield from calibrate(oracle)
+            yield from calibrate(oracle, starts)
             yield from self.steps(oracle)
             return (yield from race(oracle))
 
