@@ -75,7 +75,7 @@ def test_a_pass_takes_a_further_round_and_a_failure_none():
     passed, failed = (Audit(SALES, Run(), model=MEAN, threshold=bar, epsilons=[1]) for bar in (0.03, 0.02))
     (last,) = passed.confirmation.rounds
     assert passed.passed and (last["effort"], last["seed"], last["attacked"], last["added"]) == (4, 1, 1, 0)
-    assert "4 times the effort on 1 series, and found no more" in verdict(passed)
+    assert "4 times the effort, on 1 series. It found no more" in verdict(passed)
     assert failed.passed is False and not failed.confirmation.rounds
 
 

@@ -73,11 +73,12 @@ def _confirmation(audit: Audit) -> list[str]:
     if not (rounds := audit.confirmation.rounds):
         return []
     last, count = rounds[-1], len(rounds)
+    which = "once more. That round" if count == 1 else f"{count} more times. The last round"
     found = f"found more for {last['added']:,}" if last["added"] else "found no more"
+    most = shift(audit, max(last["largest_rise"], audit.threshold / 1000))
     return [
-        f"The first attack left a pass, so the audit attacked again in {count} round{'s' * (count > 1)}, with new "
-        f"seeds. {'The last' if count > 1 else 'It'} spent {last['effort']} times the effort on {last['attacked']:,} "
-        f"series, and {found}. It raised no shift by more than {shift(audit, last['largest_rise'])}."
+        f"No series crossed the threshold at first, so the audit attacked {which} had a new seed and "
+        f"{last['effort']} times the effort, on {last['attacked']:,} series. It {found}: no shift rose by over {most}."
     ]
 
 
