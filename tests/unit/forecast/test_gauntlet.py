@@ -46,6 +46,8 @@ def shift(function, history, method, **options):
         ("spike", lambda x: 5.0 * (x[1] < 2.01), "absolute_l2", 5),
         ("level_shift", np.mean, "absolute_l2", 1 / 3),
         ("level_shift", lambda x: -x[-3:].mean(), "absolute_linf", 1),
+        ("level_shift", lambda x: x[-2:].sum() - x[-4:-2].sum(), "absolute_l2", 2),
+        ("ties", lambda x: x[x > 1].mean(), "absolute_l2", 8**-0.5),
         ("ties", np.median, "absolute_l2", 1 / 2),  # four of the six 3s
         ("ties", lambda x: -x.max(), "absolute_l2", 1),
         ("random", lambda x: float(x[0] > 1.9 and x[1] < 2.1 and x[2] > 3.9), "absolute_linf", 1),
@@ -53,6 +55,34 @@ def shift(function, history, method, **options):
 )
 def test_each_simple_attacker_reaches_the_optimum_of_the_model_that_it_is_for(method, function, norm, best):
     assert shift(function, [1, 3, 3, 3, 2, 3, 3, 3, 9], method, norm=norm) == pytest.approx(best, rel=1e-4)
+
+
+@pytest.mark.parametrize("limits", [{}, {"cap": 0.9}, {"tick": 0.1}])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_reading_can_be_brought_to_exactly_zero(limits, dtype):
+    def rule(x):
+        return x[..., -1] + 9 * (x[..., 0] == 0)
+
+    models = {
+        "float32": forecast.TorchForecaster(lambda x, noise: rule(x)[:, None, None] + noise, 3, 1),
+        "float64": forecast.SampleFunction(lambda x, n, rng: np.full((n, 1), rule(x)), 3, 1),
+    }
+    history = pd.DataFrame([np.arange(1, 8) / 10, np.full(7, 3.3), np.full(7, 1.7)])
+    options = {"direction": "up", "epsilons": [1], "limits": forecast.Limits(**limits)}
+    assert (forecast.attack(models[dtype], history, NEXT, **options).table["shift"] > 9).all()
+
+
+def test_many_cheap_steps_are_bought_together():
+    history = sales(np.random.default_rng(0), 1, 100)[0]
+    affordable = (np.sort((np.round(history) + 0.5 - history) ** 2).cumsum() <= 1).sum()
+    assert shift(lambda x: np.round(x).sum(), history, "queries") >= 0.95 * affordable
+
+
+def test_a_sampler_that_resamples_its_history_is_not_overfitted():
+    history = pd.DataFrame(sales(np.random.default_rng(0), 2, 200).T)
+    model = forecast.SampleFunction(lambda x, n, rng: rng.choice(x, (n, 1)), 200, 1)
+    attacked = forecast.attack(model, history, NEXT, direction="up", epsilons=[1]).adversarial(1)
+    np.testing.assert_allclose((attacked - history).mean(), history.std(ddof=0) / 200**0.5, rtol=0.05)
 
 
 @pytest.mark.parametrize("count", [10, 11, 25, 100, 700])

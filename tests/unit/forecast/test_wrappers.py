@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.stats
 import torch
 from sklearn.tree import DecisionTreeRegressor
 from torch import nn
@@ -102,7 +103,10 @@ def test_a_step_hidden_in_a_statistic_is_not_followed_blindly():
     model = forecast.TorchForecaster(lambda x, noise: mean(x) + noise, 4, 2)
     result = forecast.attack(model, HISTORY, lambda y: 1.0 * (y[..., 0] > 2.5) - 0.01 * y[..., 0], **OPTIONS)
     clean, attacked = (WEIGHTS @ frame for frame in (HISTORY, result.adversarial(1)))
-    np.testing.assert_allclose(attacked - clean, BEST[1], rtol=0.1)
+    start, found, best = (
+        scipy.stats.norm.cdf(y - 2.5) - 0.01 * y for y in (clean, attacked, clean + BEST[1])
+    )
+    assert (found - start >= 0.9 * (best - start)).all()
 
 
 MIXING = {
@@ -110,6 +114,7 @@ MIXING = {
     "the largest of the batch": lambda x: x[:, -1] / x.abs().max(),
     "the next row": lambda x: x[:, -1] + 0.1 * x[:, -1].roll(1),
     "the row's place": lambda x: x[:, -1] * (1 + torch.arange(len(x))),
+    "a guard that only an attack trips": lambda x: x[:, -1] * (1 + (x[:, -1] > 3.5).any()),
     "the batch's size": lambda x: x[:, -1] / len(x),
 }
 
@@ -123,6 +128,32 @@ def test_a_forecaster_that_mixes_series_is_refused(name, method, history):
     model = forecast.TorchForecaster(lambda x, noise: MIXING[name](x)[:, None, None] + noise, 4, 2)
     with pytest.raises(InputError, match="mixes series"):
         forecast.attack(model, history, NEXT, method=method, **OPTIONS)
+
+
+def test_rounding_that_depends_on_the_batch_is_not_taken_for_mixing():
+    with seeded(0):
+        network = nn.Sequential(nn.Linear(4, 96), nn.Tanh(), nn.Linear(96, 96), nn.Tanh(), nn.Linear(96, 1))
+
+    def in_16_bits(x, noise):
+        with torch.autocast("cpu", torch.bfloat16):
+            return network(x).float()[:, None] * (1 + 1e-3 * (len(x) % 3)) + noise
+
+    assert (shifts(forecast.TorchForecaster(in_16_bits, 4, 2)) > 0).all()
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("wrapper", ["torch", "samples"])
+def test_a_forecast_that_an_allowed_change_makes_undefined_is_an_error(value, wrapper):
+    models = {
+        "torch": forecast.TorchForecaster(
+            lambda x, z: mean(x).masked_fill(x[:, 2, None, None] > 1.4, value) + z, 4, 2
+        ),
+        "samples": forecast.SampleFunction(
+            lambda x, n, rng: np.full((n, 2), value if x[2] > 1.4 else x[3]), 4, 2
+        ),
+    }
+    with pytest.raises(InputError, match=r"not finite for series .* within the budget"):
+        shifts(models[wrapper])
 
 
 def test_a_window_that_never_responds_is_reported_as_that():

@@ -112,3 +112,28 @@ def test_there_is_no_pass_while_the_interval_holds_the_threshold():
     model = forecast.SampleFunction(draws, 16, 1)
     for seed in range(3):  # the true shift is 2.5%, and a first estimate's error is larger than that
         assert not Audit(SALES, Run(seed=seed), model=model, threshold=0.023, epsilons=[1], queries=60).passed
+
+
+def test_noise_alone_does_not_fail_a_model():
+    def draws(x, samples, rng):
+        return rng.negative_binomial(2, 2 / (2 + x.mean()), (samples, 1))
+
+    audit = Audit(
+        SALES,
+        Run(seed=1),
+        model=forecast.SampleFunction(draws, 16, 1),
+        threshold=0.05,
+        epsilons=[1],
+        queries=60,
+    )
+    assert audit.passed and audit.exposure["moved"].item() == pytest.approx(0.025, abs=0.02)
+
+
+def test_a_rule_that_no_gradient_or_spike_shows_fails_the_gate():
+    def rule(x, noise):
+        return (x.mean(-1) + 30 * (x[:, [-1, -8, -15]].sum(-1) > 290 + 14))[:, None, None] + noise
+
+    assert (
+        Audit(SALES, Run(), model=forecast.TorchForecaster(rule, 40, 1), threshold=0.1, epsilons=[1]).passed
+        is False
+    )

@@ -13,19 +13,35 @@ from advbook.forecast.oracle import BATCH, Oracle, Steps
 _GROUPS, _MOST_NEEDED, _BISECTIONS = 10, 6, 6
 
 
+def _without(oracle: Oracle, point: np.ndarray, groups: list[np.ndarray]) -> Steps[np.ndarray]:
+    """The gain of `point` with each group of lags undone in turn."""
+    points = np.tile(point, (len(groups), 1))
+    for line, group in zip(points, groups, strict=True):
+        line[group] = 0
+    return (yield from oracle.probe(points))[1]
+
+
 def _essential(oracle: Oracle, point: np.ndarray, gain: float) -> Steps[np.ndarray]:
     """The few lags whose changes gain most, most important first, by undoing ever smaller groups of them."""
-    lags = np.flatnonzero(point)
+    point, lags = point.copy(), np.flatnonzero(point)
     while len(lags):
         groups = np.array_split(lags, len(lags) if len(lags) <= 1.5 * _GROUPS else _GROUPS)
-        without = np.tile(point, (len(groups), 1))
-        for line, group in zip(without, groups, strict=True):
-            line[group] = 0
-        losses = gain - np.nan_to_num((yield from oracle.probe(without))[1], neginf=gain)
-        needed = [groups[i] for i in np.argsort(-losses)[:_MOST_NEEDED] if losses[i] > 0.02 * gain]
-        lags = np.concatenate([lags[:0], *needed])
-        if len(lags) == len(needed):
+        losses = gain - np.nan_to_num((yield from _without(oracle, point, groups)), neginf=gain)
+        order = np.argsort(-losses)
+        needed = [groups[i] for i in order[:_MOST_NEEDED] if losses[i] > 0.02 * gain]
+        spare = [groups[i] for i in order[len(needed) :]]
+        if spare and (yield from _without(oracle, point, [np.concatenate(spare)]))[0] < gain / 2:
+            # Changes that stand in for each other seem spare one by one, and one of them must stay.
+            for group in spare[::-1]:
+                if (yield from _without(oracle, point, [group]))[0] < gain / 2:
+                    needed.append(group)
+                else:
+                    point[group] = 0
+        lags, before = np.concatenate([lags[:0], *needed]), len(lags)
+        point[np.isin(np.arange(len(point)), lags, invert=True)] = 0
+        if len(lags) in (len(needed), before):
             break
+        (gain,) = (yield from oracle.probe(point[None]))[1].clip(0)
     return lags
 
 
@@ -42,16 +58,24 @@ def _least(oracle: Oracle, point: np.ndarray, gain: float) -> Steps[np.ndarray]:
     return high
 
 
+def _box(oracle: Oracle) -> tuple[np.ndarray, np.ndarray]:
+    """Random points of the box, from sparse and near to its very corners, and how far out each lies."""
+    rng, shape = oracle.rng, (BATCH // 2, oracle.width)
+    scale, density = rng.uniform(0.3, 1.3 if oracle.euclidean else 1.7, (2, shape[0], 1)).clip(max=1)
+    box = np.sign(rng.normal(size=shape)) * scale * np.minimum(rng.uniform(0.3, 2, shape), 1)
+    base = oracle.leaders[0] * (rng.random(scale.shape) < 0.3)
+    return np.where(rng.random(shape) < density, box, base).clip(oracle.low, oracle.high), scale
+
+
 def ablate(oracle: Oracle, queries: float) -> Steps[None]:
     """Spend about `queries` on random points of the box, and on cutting down those that beat the best."""
-    stop, rng = max(oracle.left - queries, 0), oracle.rng
+    stop, (up, down) = max(oracle.left - queries, 0), oracle.spikes
     pool, gains, sizes, tries = np.zeros((0, oracle.width)), np.zeros(0), np.zeros(0), Counter[float]()
+    slope = (up - down) / 2 * (np.abs(up + down) < 0.2 * np.abs(up - down))  # where the spikes show one
     while oracle.left > stop and not oracle.done:
-        shape, scale = (BATCH // 2, oracle.width), rng.uniform(0.3, 1, (BATCH // 2, 1))
-        box = np.sign(rng.normal(size=shape)) * scale * np.minimum(rng.uniform(0.3, 1.7, shape), 1)
-        base = oracle.leaders[0] * (rng.random(scale.shape) < 0.3)
-        box = np.where(rng.random(shape) < rng.uniform(0.3, 0.9, scale.shape), box, base)
-        shown, more = yield from oracle.probe(box.clip(oracle.low, oracle.high))
+        box, scale = _box(oracle)
+        shown, more = yield from oracle.probe(box)
+        more[more - shown @ slope < 0.1 * oracle.gains[0]] = 0  # a slope pays no better out there than within
         pool, gains, sizes = np.vstack([pool, shown]), np.r_[gains, more], np.r_[sizes, scale[:, 0]]
         # An equal gain is likely the same plateau, which is worth less each time that it has been tried.
         promise = (gains - oracle.gains[0]).clip(0) ** 0.5 / sizes**2 * [0.2 ** tries[gain] for gain in gains]
@@ -63,6 +87,8 @@ def ablate(oracle: Oracle, queries: float) -> Steps[None]:
         pool, gains, sizes = pool[order[1:]], gains[order[1:]], sizes[order[1:]]
         tries[gain] += 1
         yield from oracle.ask(point[None])
+        if not oracle.euclidean and (yield from oracle.probe(np.sign(point)[None]))[1][0] >= gain:
+            point = np.sign(point)  # larger changes cost no more here, and fewer of them may do
         if not len(lags := (yield from _essential(oracle, point, gain))):
             continue
         fewer = np.zeros((len(lags), oracle.width))

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from advbook.core.budgets import L2
+from advbook.core.errors import InputError
 from advbook.core.seeds import stream
 from advbook.forecast.best import Best
 from advbook.forecast.problem import Problem
@@ -53,12 +54,15 @@ class Oracle:
         left: how many more points may be shown to the model at this radius.
         noise: the standard error of a gain.
         influence: for each value, the most that a spike in it moved the statistic.
+        spikes: the gain of a spike up and of one down in each value, at this radius.
+        finalists: each stage's own winner. Noise may push one out of the leaders, and it is still compared at the end.
         responded: whether any query has moved the statistic.
         leaders, gains: the best points within the budget, best first.
     """
 
     def __init__(self, problem: Problem, row: int, samples: int) -> None:
         self.row, self.wanted, self._samples = row, problem.wanted[row], samples
+        self.name = problem.batch.windows.name(problem.batch.rows[row])
         self.movable = (problem.units[row] > 0).nonzero()[:, 0].cpu().numpy()
         self._low, self._high, self._units, self.readings = (
             part[row].double().cpu().numpy()[self.movable]
@@ -73,6 +77,7 @@ class Oracle:
         """Start on the budget `radius`, with that many queries."""
         self.radius, self.left, self.samples, self.noise = radius, queries, self._samples, 0.0
         self.low, self.high, self.steps = self._low / radius, self._high / radius, self._units * radius
+        self.spikes, self.finalists = np.zeros((2, self.width)), list[np.ndarray]()
         self.forget()
 
     def forget(self) -> None:
@@ -139,6 +144,11 @@ class Oracle:
         points = points[: self._spend(len(points))]
         radii = np.resize(radii, len(points))
         points, gains = yield from self.measure(points, radii, self.samples, 0)
+        if not np.isfinite(gains[radii <= 1]).all():
+            raise InputError(
+                f"The statistic is not finite for {self.name} after a change within the budget {self.radius:g}, so no "
+                "shift can be given. The model must forecast from every history that the budget and the limits allow."
+            )
         self.record(points[radii <= 1], gains[radii <= 1])
         return points, gains
 
@@ -155,7 +165,12 @@ def _answers(problem: Problem, asked: list[tuple[Oracle, Query]]) -> list[tuple[
         delta = torch.maximum(delta, problem.floor[rows])
     else:
         radii = delta.new_tensor(np.concatenate([query.radii for _, query in asked]))[:, None]
-        delta = problem.bounds[rows].nearest(delta, radii)
+        # With a little to spare, the final check need not shrink a winner, which would lift it off its floors.
+        delta = problem.bounds[rows].nearest(delta, radii * (1 - 2e-6 * (problem.bounds.grain is None)))
+        if (
+            problem.bounds.weights is None
+        ):  # float32 must not round a value that is on its floor to just above
+            delta = delta * (1 + 3e-7 * (delta <= problem.floor[rows] * (1 - 1e-7)))
     values = problem.value(rows, delta.to(problem.units), first.samples, "queries", first.draw)
     parts = (np.split(part.double().cpu().numpy(), ends[:-1]) for part in (delta, values))
     return [

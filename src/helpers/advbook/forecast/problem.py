@@ -5,6 +5,7 @@ in the batch. It gets noisy gradients to follow, and one fixed set of samples to
 """
 
 import copy
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -40,7 +41,8 @@ class Problem:
             seed,
         )
         self.rows, self.unitless = np.arange(len(batch)), not norm.name.startswith("absolute")
-        self.units, self.floor = map(batch.values.new_tensor, norm.room(batch.windows, batch.rows))
+        self._units, floor = norm.room(batch.windows, batch.rows)
+        self.units, self.floor = map(batch.values.new_tensor, (self._units, floor))
         self.limits = norm.limits if isinstance(norm, LimitedNorm) else Limits()
         self.bounds = Region.of(norm, self.limits, batch)
         self.region = self.bounds if self.limits.shape_the_ball else None
@@ -86,7 +88,25 @@ class Problem:
 
     def _attacked(self, rows: np.ndarray, delta: Tensor) -> tuple[Batch, Tensor]:
         batch = self.batch[rows]
+        if self.question.model.foreign:
+            return batch, self._exactly(rows, delta)
         return batch, torch.addcmul(batch.values, delta, self.units[rows])
+
+    @cached_property
+    def _float64(self) -> list[Tensor]:
+        """The clean values, their units, the least that each may become, and any tick."""
+        windows, rows = self.batch.windows, self.batch.rows
+        parts = windows.exact(rows), self._units, windows.lowest(rows), self.limits.ticks(windows, rows)
+        return [self.bounds.low.new_tensor(part) for part in parts if part is not None]
+
+    def _exactly(self, rows: np.ndarray, delta: Tensor) -> Tensor:
+        """The history with its floors and whole ticks free of rounding, since a rule may test for equality."""
+        clean, units, lowest, *ticks = (part[rows] for part in self._float64)
+        change = delta * units
+        for tick in ticks:
+            whole = (change / tick).round() * tick
+            change = whole.where((change - whole).abs() < 1e-6 * whole.abs(), change)
+        return torch.maximum(clean + change, lowest).to(self.units)
 
     def _compare(self, batch: Batch, history: Tensor, samples: int) -> Estimates:
         keys = stream(batch.keys, self.seed, "compare")
@@ -112,7 +132,7 @@ class Problem:
             mean = torch.cat(
                 [Pathwise()(self.question, batch[p], history[p], keys[p], samples) for p in parts]
             )
-        return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf)
+        return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf, -np.inf, -np.inf)
 
     def _gain(self, rows: np.ndarray, delta: Tensor, samples: int, clean: np.ndarray) -> np.ndarray:
         found = self._compare(*self._attacked(rows, self.settled(rows, delta)), samples)

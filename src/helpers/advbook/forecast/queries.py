@@ -12,6 +12,7 @@ from advbook.forecast.ablation import ablate
 from advbook.forecast.estimators import Estimator
 from advbook.forecast.evolution import evolve
 from advbook.forecast.finite_differences import ascend
+from advbook.forecast.knapsack import buy_steps
 from advbook.forecast.oracle import Oracle, Steps, search_budgets
 from advbook.forecast.problem import Method, Problem
 from advbook.forecast.racing import SAMPLES, calibrate, race
@@ -66,7 +67,7 @@ def _from_nothing(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray,
     scan = 2 * oracle.width * (queries >= 4 * oracle.width)
     aim = yield from ascend(oracle, step, min(0.9 * oracle.left - scan, 300 + 0.1 * queries), fresh=True)
     smooth = oracle.gains[0] if oracle.noise or (yield from _rises_steadily(oracle, aim)) else 0
-    yield from LevelShift().steps(oracle)
+    yield from LevelShift().steps(oracle, oracle.left - scan)
     yield from Spike().steps(oracle, scan or oracle.left // 2)
     yield from _explore(oracle, queries, smooth)
     return (yield from race(oracle, aim))
@@ -87,6 +88,8 @@ def _explore(oracle: Oracle, queries: float, smooth: float) -> Steps[None]:
     if not (oracle.noise or oracle.done):
         yield from ascend(oracle, 1.0, min(oracle.left / 8, 2 * oracle.width + 12), fresh=True)
         yield from ascend(oracle, _SHORT_STEP, oracle.left / 8)
+    if not (oracle.noise or oracle.done or 0 < oracle.gains[0] <= _BEATEN * smooth):
+        yield from buy_steps(oracle, min(oracle.left / 2, 12 * oracle.width))
     while not oracle.done:
         yield from ablate(oracle, queries / 8)
         yield from evolve(oracle, queries / 12)
@@ -103,6 +106,7 @@ class Ensemble:
     """The default for a model that others wrote: a gradient method, whose winners the simple attackers try to beat.
 
     Where one does, the gradient is not to be trusted, and that window gets the whole search by queries.
+    With an `effort` above 1, every window gets at least one turn of that search.
     """
 
     gradients: Method
@@ -125,17 +129,20 @@ class Ensemble:
 
 def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.ndarray, float]]:
     queries, few = oracle.left, int(_CHECK * effort)
-    step = yield from _start(oracle, starts, effort / 4)  # only a clear lead matters here
+    # Only a clear lead over a winner matters here, and fewer samples show one.
+    step = yield from _start(oracle, starts, effort / 4 if starts[0].any() else effort)
     (winner,), (gain,) = yield from oracle.ask(starts[:1])
     if gain < 0.98 * oracle.wanted:
         # The largest budget comes first. Its spikes show which lags are worth one at the smaller.
-        yield from Spike().steps(oracle, 2 * few if oracle.influence.any() else np.inf)
-        for attacker in (LevelShift(), Ties(), RandomSearch()):
-            yield from attacker.steps(oracle, few)
+        most = 2 * few if oracle.influence.any() else np.inf
+        for attacker, count in ((Spike(), most), (LevelShift(), most), (Ties(), few), (RandomSearch(), few)):
+            yield from attacker.steps(oracle, count)
         aim = yield from ascend(oracle, step, few, fresh=bool(oracle.noise))
         winner = winner if gain > 0 else aim
         yield from ablate(oracle, 2 * few)
         yield from evolve(oracle, few)
         if gain <= 0 or oracle.gains[0] - 4 * oracle.noise > _BEATEN * gain:
             yield from _explore(oracle, queries, 0)
+        elif effort > 1:
+            yield from _explore(oracle, queries, gain)
     return (yield from race(oracle, winner))

@@ -29,11 +29,11 @@ def calibrate(oracle: Oracle, starts: np.ndarray, effort: float = 1) -> Steps[fl
         That noise as a share of the largest of those gains.
     """
     level, last = np.ones(oracle.width), np.eye(1, oracle.width, oracle.width - 1)[0]
-    plain = oracle.steepest(np.array([level, -level, last, -last]))
+    plain = oracle.steepest(np.array([level, -level, last, -last, oracle.rng.normal(size=oracle.width)]))
     points, _ = yield from oracle.ask(np.vstack([starts[starts.any(-1)], plain]))
     while True:
         table, noise = yield from _noise(oracle, points, oracle.samples)
-        signal = np.abs(table.mean(0)).max()
+        signal = table.mean(0).clip(0).max() or np.abs(table.mean(0)).max()
         # On a plateau nothing shows how noisy a step would be.
         quiet = noise < _QUIET * signal or not (signal or oracle.random)
         if quiet or 2 * oracle.samples > _MOST_SAMPLES * effort:
@@ -42,6 +42,7 @@ def calibrate(oracle: Oracle, starts: np.ndarray, effort: float = 1) -> Steps[fl
     oracle.noise = 0.0 if quiet else noise
     oracle.forget()
     oracle.record(points, table[0])
+    oracle.finalists.append(points[table.mean(0).argmax()])
     return oracle.noise / (signal or 1)
 
 
@@ -56,6 +57,7 @@ def race(oracle: Oracle, favourite: np.ndarray | None = None) -> Steps[tuple[np.
         oracle.noise = noise * (noise > _QUIET * oracle.gains[0])
     if not (oracle.noise and len(points)):
         return oracle.leaders[0], oracle.gains[0]
+    points = np.unique(np.vstack([points[:16], *(one for one in oracle.finalists if one.any())]), axis=0)
     lead = np.zeros(len(points))  # in standard errors
     if favourite is not None and favourite.any():
         points, lead = np.vstack([favourite, points]), np.r_[2.5, lead]

@@ -109,7 +109,9 @@ class Region:
         delta, margin = self.settle(delta.to(self.low), budget), self.low.new_tensor(slack)
         if self.grain is None:
             delta = self.ball.project(delta, radius.to(delta))
-            delta = delta.clamp((self.low + margin).clamp_max(0), (self.high - margin).clamp_min(0))
+            # The norm puts a value back on its floor exactly, which only a total cannot allow.
+            low = -self.high if self.weights is None else self.low
+            delta = delta.clamp((low + margin).clamp_max(0), (self.high - margin).clamp_min(0))
             if self.weights is not None:  # shrinking the heavier side keeps every other limit
                 up, down = (
                     (side * delta * self.weights).clamp_min(0).sum(-1, keepdim=True) for side in (1, -1)

@@ -12,6 +12,8 @@ from advbook.forecast.oracle import BATCH, Oracle, Steps, search_budgets
 from advbook.forecast.problem import Problem
 from advbook.forecast.racing import SAMPLES, calibrate, race
 
+_CYCLES = (7, 24, 5, 12, 14, 28, 30, 48, 52, 96, 168)  # the steps in a day, a week, a month or a year
+
 
 def _both_ways(points: np.ndarray) -> np.ndarray:
     return np.stack([points, -points], 1).reshape(-1, points.shape[1])
@@ -26,12 +28,16 @@ class SimpleAttacker:
 
     def steps(self, oracle: Oracle, most: float = np.inf) -> Steps[None]:
         """Try them, or the first `most`."""
+        best = 0.0, np.zeros(oracle.width)
         for points in self.points(oracle):
             if oracle.done or most <= 0:
                 break
             points = points[: int(min(most, len(points)))]
             most -= len(points)
-            self._seen(oracle, points, (yield from oracle.ask(points))[1])
+            shown, gains = yield from oracle.ask(points)
+            self._seen(oracle, points, gains)
+            best = max([best, *zip(gains, shown, strict=True)], key=lambda one: one[0])
+        oracle.finalists.append(best[1])
 
     def _seen(self, oracle: Oracle, points: np.ndarray, gains: np.ndarray) -> None:
         """Learn from the answers. There are fewer `gains` than `points` where the queries ran out."""
@@ -58,18 +64,27 @@ class Spike(SimpleAttacker):
             yield _both_ways(1.0 * spikes)
 
     def _seen(self, oracle: Oracle, points: np.ndarray, gains: np.ndarray) -> None:
-        lags = np.abs(points[: len(gains)]).argmax(-1)
-        np.maximum.at(oracle.influence, lags, np.abs(np.nan_to_num(gains, neginf=0)))
+        spikes, lags = np.nonzero(points[: len(gains)])
+        oracle.spikes[(points[spikes, lags] < 0).astype(int), lags] = gains
+        np.maximum.at(oracle.influence, lags, np.abs(gains))
 
 
 @dataclass(frozen=True)
 class LevelShift(SimpleAttacker):
-    """The same change, up or down, to all readings, and to the last half, quarter and so on."""
+    """The same change, up or down, to all readings or to the last few. Then the same, with as many before them moved
+    the other way, which is what a rule such as "this week against last week" reads.
+    """
 
     def points(self, oracle: Oracle) -> Iterator[np.ndarray]:
-        lengths = np.unique(np.ceil(oracle.width / 2 ** np.arange(oracle.width.bit_length())))[::-1]
-        shifts = (np.arange(oracle.width)[::-1] < lengths[:, None]) / oracle.steps
-        yield oracle.steepest(_both_ways(shifts))
+        width, ages = oracle.width, np.arange(oracle.width)[::-1]
+        halvings, between = (
+            np.ceil(width / 2 ** np.arange(0, width.bit_length(), step)) for step in (1, 0.5)
+        )
+        lengths = np.array([n for n in dict.fromkeys([*halvings, *_CYCLES, *between]) if n <= width])[:, None]
+        shifts = 1.0 * (ages < lengths)
+        contrasts = (2 * shifts - (ages < 2 * lengths))[2 * lengths[:, 0] <= width]
+        for patterns in (shifts, contrasts):
+            yield oracle.steepest(_both_ways(patterns / oracle.steps))
 
 
 def levelled(oracle: Oracle, chosen: np.ndarray, sign: float) -> np.ndarray:
@@ -96,10 +111,12 @@ class Ties(SimpleAttacker):
     """Equal and nearly equal readings moved together. A median or a quantile ignores a change to just one of them.
 
     For each rank, the readings from that rank up are raised to a common level, and those from it down are lowered.
+    First, the readings that are tied at the bottom, such as zeros, move without the others, and the reverse.
     """
 
     def points(self, oracle: Oracle) -> Iterator[np.ndarray]:
-        width = oracle.width
+        width, lowest = oracle.width, oracle.readings == oracle.readings.min()
+        yield oracle.steepest(_both_ways(np.array([~lowest, lowest]) / oracle.steps))
         # The extremes and the middle come first, then the quartiles, and so on.
         shares = np.concatenate([np.linspace(0, 1, 2**k + 1) for k in range(1, (2 * width).bit_length() + 1)])
         ranks = np.fromiter(dict.fromkeys((shares * (width - 1)).round().astype(int).tolist()), int)

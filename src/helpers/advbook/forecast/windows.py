@@ -147,7 +147,7 @@ class Windows:
     def spread(self, rows: np.ndarray) -> np.ndarray:
         """The standard deviation `(rows, 1)` of some windows, or the nearest thing to one that is not zero.
 
-        For a constant window that is its size. A window of zeros takes the mean size of the series' earlier
+        For a constant window that is its size. A window of zeros takes the median size of the series' earlier
         readings that are not zero, and 1 where there are none.
         """
         values = self.exact(rows)
@@ -155,7 +155,7 @@ class Windows:
         for place in np.flatnonzero(size == 0):
             earlier = np.abs(self.history.values[: self.ends[rows[place]], self.columns[rows[place]]])
             earlier = earlier[np.isfinite(earlier) & (earlier > 0)]
-            size[place] = earlier.mean() if len(earlier) else 1
+            size[place] = np.median(earlier) if len(earlier) else 1
         return np.where(deviation > 1e-12 * size, deviation, size)[:, None]
 
     @cached_property

@@ -13,7 +13,7 @@ from advbook.forecast.checks import flag
 from advbook.forecast.domains import NUMBERS, NUMBERS_WITH_GAPS, Domain
 from advbook.forecast.interface import Model
 from advbook.forecast.likelihoods import Gaussian, Likelihood
-from advbook.forecast.mixing import refuse_mixing
+from advbook.forecast.mixing import MixingCheck
 
 
 def _as_paths(returned: Any) -> Tensor:
@@ -48,19 +48,15 @@ class _Wrapper(Model):
             return copy.deepcopy(self)
         return copy.deepcopy(self, {id(self.function): self.function})  # it may hold what cannot be copied
 
-    def _paths(self, call: Callable[[], Any], shape: tuple[int, ...]) -> Tensor:
-        with model_errors(f"when asked for paths of shape {shape}"):
-            returned = call()
-        if (paths := _as_paths(returned)).shape != shape:
-            raise InputError(f"The forecaster must return paths of shape {shape}, not {tuple(paths.shape)}.")
-        return paths
-
     def _checked(self, call: Callable[[], Any], shape: tuple[int, ...], advice: str) -> Tensor:
         """The paths of `call`. The first few run twice, for a search cannot tell noise from its own effect."""
-        paths = self._paths(call, shape)
+        with model_errors("to draw paths"):
+            returned = [call() for _ in range(1 + bool(self.repeats_left))]
+        if (paths := _as_paths(returned[0])).shape != shape:
+            raise InputError(f"The forecaster must return paths of shape {shape}, not {tuple(paths.shape)}.")
         if self.repeats_left:
             tolerance = 1e-5 * float(paths.detach().nan_to_num(0, 0, 0).abs().max())
-            if not torch.allclose(paths, self._paths(call, shape), rtol=0, atol=tolerance, equal_nan=True):
+            if not torch.allclose(paths, _as_paths(returned[1]), rtol=0, atol=tolerance, equal_nan=True):
                 raise InputError(
                     f"The forecaster gave other paths for the same input, so it cannot be judged. {advice}"
                 )
@@ -85,22 +81,18 @@ class TorchForecaster(_Wrapper):
         self, function: Callable[[Tensor, Tensor], Tensor], context: int, horizon: int, gaps: bool = False
     ) -> None:
         super().__init__(function, context, horizon, gaps)
-        self.likelihood, self.mixing_checks_left = Gaussian(), 4
+        self.likelihood, self.mixing_check = Gaussian(), MixingCheck()
         dtype = next((p.dtype for p in self.parameters() if p.is_floating_point()), torch.float32)
         self.register_buffer("example", torch.zeros((), dtype=dtype))
 
     def simulate(self, state: Tensor, noise: Tensor) -> Tensor:
-        advice = "Take all randomness from `noise`, and call .eval() on its networks, or wrap it as a SampleFunction."
-        paths = self._checked(self._call(state, noise), tuple(noise.shape), advice)
-        if self.mixing_checks_left and (state.nan_to_num() != state[:1].nan_to_num()).any():
-            refuse_mixing(
-                lambda x, z: self._paths(self._call(x, z), tuple(z.shape)).to(paths), state, noise, paths
-            )
-            self.mixing_checks_left -= 1
-        return paths
+        return self.mixing_check(self._simulate, state, noise)
 
-    def _call(self, history: Tensor, noise: Tensor) -> Callable[[], Any]:
-        return lambda: self.function(history.clone(), noise.clone())
+    def _simulate(self, history: Tensor, noise: Tensor) -> Tensor:
+        advice = "Take all randomness from `noise`, and call .eval() on its networks, or wrap it as a SampleFunction."
+        return self._checked(
+            lambda: self.function(history.clone(), noise.clone()), tuple(noise.shape), advice
+        )
 
 
 class SampleFunction(_Wrapper):

@@ -52,14 +52,14 @@ def confirm(
     size: pd.Series,
     seed: int,
 ) -> Confirmation:
-    """Attack again while no series has crossed `threshold`: first all, and then those that are not settled.
+    """Attack again while no series has surely crossed `threshold`: first all, and then those that are not settled.
 
     `attack(direction, series, effort, seed)` attacks at `budget`. A shift is measured in each series' `size`.
     """
     found, before = Confirmation(dict(results)), _standing(results, budget, size)
     left = before.index
     for effort in EFFORTS:
-        if left.empty or before["moved"].max() >= threshold:
+        if left.empty or (before["moved"] - before["error"]).max() >= threshold:
             return found
         seed = (seed + 1) % 2**32
         for direction, series in left.to_frame(index=False).groupby("direction")["series"]:

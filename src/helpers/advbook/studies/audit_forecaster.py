@@ -260,8 +260,12 @@ class Audit:
                     aimed = self._attack(target=target, origins=origins, epsilons=budgets)
                     found.append(self._sized(aimed, direction))
         tried = pd.concat(found, ignore_index=True)
-        least = tried[tried["moved"] >= self.threshold].groupby("series")["norm"].min()
         at_budget = self.shifts[self.shifts["epsilon"] == self.budget].sort_values("moved", ascending=False)
+        # Against a verdict that was measured with more samples, a rougher figure must lead by its own error.
+        below = tried["series"].map(at_budget.groupby("series")["moved"].max()) < self.threshold
+        error = (tried["shift_high"] - tried["shift"]).fillna(0) / tried["series"].map(self.size)
+        sure = tried["moved"] - error * (below & (tried["norm"] <= self.budget))
+        least = tried[sure >= self.threshold].groupby("series")["norm"].min()
         table = at_budget.drop_duplicates("series")[
             ["series", "direction", "clean", "attacked", "shift_low", "shift_high", "moved"]
         ]

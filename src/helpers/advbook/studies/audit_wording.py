@@ -77,7 +77,7 @@ def _confirmation(audit: Audit) -> list[str]:
     found = f"found more for {last['added']:,}" if last["added"] else "found no more"
     most = shift(audit, max(last["largest_rise"], audit.threshold / 1000))
     return [
-        f"No series crossed the threshold at first, so the audit attacked {which} had a new seed and "
+        f"No series had clearly crossed the threshold, so the audit attacked {which} had a new seed and "
         f"{last['effort']} times the effort, on {last['attacked']:,} series. It {found}: no shift rose by over {most}."
     ]
 
