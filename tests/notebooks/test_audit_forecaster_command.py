@@ -52,3 +52,19 @@ def test_a_users_model_fails_the_gate_and_its_names_stay_text(tmp_path, monkeypa
     np.testing.assert_allclose(
         3 * (means["attacked_up"] - means["clean"]), shifts["shift"][means.index], rtol=1e-6
     )
+
+
+@pytest.mark.parametrize(
+    ("forecast", "message"),
+    [("1 / (x[-1] == x[-1].round()).item()", "ZeroDivisionError"), ("5.0", "would prove nothing")],
+    ids=["raises under attack", "never responds"],
+)
+def test_a_model_that_cannot_be_judged_exits_with_2(tmp_path, monkeypatch, capsys, forecast, message):
+    monkeypatch.chdir(tmp_path)
+    pd.DataFrame({"step": range(40), "units": np.arange(40) % 7}).to_csv("sales.csv", index=False)
+    (tmp_path / "mine.py").write_text(
+        "import numpy as np\nfrom advbook import forecast\n"
+        f"def load(): return forecast.SampleFunction(lambda x, n, rng: np.full((n, 1), {forecast}), 7, 1)\n"
+    )
+    assert audit("-p", "model", "mine:load", "-p", "threshold", "0.01", "-p", "queries", "50") == 2
+    assert message in capsys.readouterr().err

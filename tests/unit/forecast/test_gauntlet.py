@@ -57,6 +57,10 @@ def test_each_simple_attacker_reaches_the_optimum_of_the_model_that_it_is_for(me
     assert shift(function, [1, 3, 3, 3, 2, 3, 3, 3, 9], method, norm=norm) == pytest.approx(best, rel=1e-4)
 
 
+def test_a_simple_attacker_makes_only_its_own_kind_of_change():
+    assert shift(np.mean, np.arange(1, 10), "spike") == pytest.approx(1 / 9, rel=1e-4)
+
+
 @pytest.mark.parametrize("limits", [{}, {"cap": 0.9}, {"tick": 0.1}])
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 def test_a_reading_can_be_brought_to_exactly_zero(limits, dtype):

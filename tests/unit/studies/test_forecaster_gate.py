@@ -137,3 +137,12 @@ def test_a_rule_that_no_gradient_or_spike_shows_fails_the_gate():
         Audit(SALES, Run(), model=forecast.TorchForecaster(rule, 40, 1), threshold=0.1, epsilons=[1]).passed
         is False
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_jumps_are_not_taken_for_a_quiet_model(seed):
+    def draws(x, samples, rng):  # the mean is the window's, and a little of the last reading
+        return 2000 * (rng.random((samples, 1)) < x.mean() / 2000) + 0.001 * x[-1]
+
+    model = forecast.SampleFunction(draws, 16, 1)
+    assert not Audit(SALES, Run(seed=seed), model=model, threshold=0.02, epsilons=[1], queries=200).passed

@@ -77,10 +77,12 @@ class Oracle:
         """Start on the budget `radius`, with that many queries."""
         self.radius, self.left, self.samples, self.noise = radius, queries, self._samples, 0.0
         self.low, self.high, self.steps = self._low / radius, self._high / radius, self._units * radius
-        self.spikes, self.finalists = np.zeros((2, self.width)), list[np.ndarray]()
+        self.spikes = np.zeros((2, self.width))
         self.forget()
 
     def forget(self) -> None:
+        """Drop the best points so far."""
+        self.finalists: list[np.ndarray] = []
         self.leaders, self.gains = np.zeros((1, self.width)), np.zeros(1)
 
     def record(self, points: np.ndarray, gains: np.ndarray) -> None:

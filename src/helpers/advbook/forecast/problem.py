@@ -44,7 +44,7 @@ class Problem:
         self._units, floor = norm.room(batch.windows, batch.rows)
         self.units, self.floor = map(batch.values.new_tensor, (self._units, floor))
         self.limits = norm.limits if isinstance(norm, LimitedNorm) else Limits()
-        self.bounds = Region.of(norm, self.limits, batch)
+        self.norm = norm
         self.region = self.bounds if self.limits.shape_the_ball else None
         self.responded = np.ones(len(batch), bool)  # a search by queries may find that a forecast never does
         clean = self._compare(batch, batch.values, samples)
@@ -56,6 +56,11 @@ class Problem:
         )
         self.side = np.where(targets < self.clean, -1.0, 1.0)
         self.wanted = np.abs(targets - self.clean)  # the gain that meets the target
+
+    @cached_property
+    def bounds(self) -> Region:
+        """The threat model as a region, also where the floors are its only limits."""
+        return Region.of(self.norm, self.limits, self.batch)
 
     @property
     def width(self) -> int:

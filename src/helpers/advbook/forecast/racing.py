@@ -31,15 +31,19 @@ def calibrate(oracle: Oracle, starts: np.ndarray, effort: float = 1) -> Steps[fl
     level, last = np.ones(oracle.width), np.eye(1, oracle.width, oracle.width - 1)[0]
     plain = oracle.steepest(np.array([level, -level, last, -last, oracle.rng.normal(size=oracle.width)]))
     points, _ = yield from oracle.ask(np.vstack([starts[starts.any(-1)], plain]))
-    while True:
-        table, noise = yield from _noise(oracle, points, oracle.samples)
-        signal = table.mean(0).clip(0).max() or np.abs(table.mean(0)).max()
-        # On a plateau nothing shows how noisy a step would be.
-        quiet = noise < _QUIET * signal or not (signal or oracle.random)
-        if quiet or 2 * oracle.samples > _MOST_SAMPLES * effort:
-            break
+    # Rare jumps show only in many samples. So start from the most, and take fewer while that stays quiet.
+    least = oracle.samples
+    while 2 * oracle.samples <= _MOST_SAMPLES * effort:
         oracle.samples *= 4
-    oracle.noise = 0.0 if quiet else noise
+    table, noise = yield from _noise(oracle, points, oracle.samples)
+    signal = table.mean(0).clip(0).max() or np.abs(table.mean(0)).max()
+    oracle.noise = noise * (noise > _QUIET * signal)
+    # On a plateau nothing shows how noisy a step would be.
+    while oracle.samples > least and (2 * noise < _QUIET * signal or not (signal or oracle.random)):
+        fewer, found = yield from _noise(oracle, points, oracle.samples // 4)
+        if found > _QUIET * signal:
+            break
+        table, noise, oracle.samples = fewer, max(found, 2 * noise), oracle.samples // 4
     oracle.forget()
     oracle.record(points, table[0])
     oracle.finalists.append(points[table.mean(0).argmax()])

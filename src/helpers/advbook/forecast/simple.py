@@ -47,6 +47,7 @@ class SimpleAttacker:
     ) -> Tensor:
         def alone(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
             yield from calibrate(oracle, starts)
+            oracle.forget()  # those changes are not this attacker's
             yield from self.steps(oracle)
             return (yield from race(oracle))
 
