@@ -10,10 +10,11 @@ from torch import nn
 
 import reference_models
 from advbook import forecast
-from advbook.forecast.estimators import Pathwise, differentiate
-from advbook.forecast.interface import frozen
-from advbook.forecast.question import Question
-from advbook.studies import demand, demand_attacks, periods, trading
+from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.estimators import Pathwise, differentiate
+from advbook.forecast.models.base import frozen
+from advbook.studies.electricity import demand, demand_attacks
+from advbook.studies.prices import periods, trading
 from advbook.studies.run import Run
 from measuring import seconds
 

@@ -7,7 +7,7 @@ import safetensors.torch
 import torch
 
 from advbook import tabular
-from advbook.data.phishing import load_phishing
+from advbook.data.datasets.phishing import load_phishing
 
 
 def phishing(data_dir, name, remainder=0):

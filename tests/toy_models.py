@@ -6,8 +6,8 @@ import torch
 
 from advbook.core.seeds import seeded
 from advbook.forecast import Architecture, Forecaster
-from advbook.forecast.networks import Network, branch
-from advbook.forecast.preprocessing import Scaled
+from advbook.forecast.models.networks import Network, branch
+from advbook.forecast.models.preprocessing import Scaled
 
 
 class Autoregression(Network):

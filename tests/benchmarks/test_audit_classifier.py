@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from advbook import tabular
-from advbook.data.loans import load_embedded_loans
+from advbook.data.datasets.loans import load_embedded_loans
 from measuring import command
 from tabular_checks import faults
 

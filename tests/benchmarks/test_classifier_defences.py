@@ -3,12 +3,12 @@
 import time
 
 from advbook import tabular
-from advbook.data.phishing import load_phishing
+from advbook.data.datasets.phishing import load_phishing
 from advbook.studies import results
+from advbook.studies.defences.tabular_defences import CHOSEN, DEFENCES, STANDARD, TARGET
 from advbook.studies.run import Run
-from advbook.studies.tabular_cases import Case
-from advbook.studies.tabular_defences import CHOSEN, DEFENCES, STANDARD, TARGET
-from advbook.tabular.training import STEPS, VALID_STEPS
+from advbook.studies.tabular.cases import Case
+from advbook.tabular.training.fitting import STEPS, VALID_STEPS
 
 
 def test_the_stored_study_reaches_the_target(report):

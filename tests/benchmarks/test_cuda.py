@@ -9,7 +9,8 @@ import torch
 
 import forecast_baselines as base
 from advbook import forecast, tabular
-from advbook.studies import demand, periods, trading
+from advbook.studies.electricity import demand
+from advbook.studies.prices import periods, trading
 from advbook.studies.run import Run
 from forecast_baselines import GAIN
 from measuring import seconds, threads

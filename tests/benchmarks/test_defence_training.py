@@ -5,8 +5,9 @@ import time
 import pytest
 
 from advbook import forecast
-from advbook.studies import demand, forecast_cases
-from advbook.studies.periods import periods
+from advbook.studies.defences import forecast_cases
+from advbook.studies.electricity import demand
+from advbook.studies.prices.periods import periods
 from advbook.studies.run import Run
 
 

@@ -4,8 +4,8 @@ import numpy as np
 
 import forecast_baselines as base
 from advbook import forecast
-from advbook.studies import demand, demand_attacks
-from advbook.studies.demand import EVENING
+from advbook.studies.electricity import demand, demand_attacks
+from advbook.studies.electricity.demand import EVENING
 from advbook.studies.run import Run
 from measuring import in_new_process, seconds
 

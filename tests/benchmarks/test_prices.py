@@ -6,7 +6,7 @@ import torch
 
 import forecast_baselines as base
 from advbook import forecast
-from advbook.studies.trading import BUDGETS
+from advbook.studies.prices.trading import BUDGETS
 from forecast_baselines import GAIN
 from measuring import in_new_process, seconds
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from advbook import tabular
 from advbook.studies import results
-from advbook.studies.tabular_proofs import yardstick
+from advbook.studies.tabular.proofs import yardstick
 from reference_classifiers import phishing
 from tabular_checks import false_successes
 

@@ -8,7 +8,7 @@ import torch
 
 import forecast_baselines as base
 from advbook import forecast
-from advbook.studies import forecast_quality, periods, trading
+from advbook.studies.prices import forecast_quality, periods, trading
 from advbook.studies.run import Run
 from forecast_baselines import GAIN
 from measuring import in_new_process, seconds

@@ -7,9 +7,9 @@ from functools import partial
 import pytest
 
 from advbook import forecast, tabular
-from advbook.studies import periods
+from advbook.studies.prices import periods
 from advbook.studies.run import Run
-from advbook.studies.tabular_cases import MODELS, cases
+from advbook.studies.tabular.cases import MODELS, cases
 from forecast_baselines import GAIN
 from measuring import seconds
 

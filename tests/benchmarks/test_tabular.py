@@ -13,10 +13,11 @@ import pandas as pd
 import pytest
 
 from advbook import tabular
-from advbook.studies import results, tabular_records
+from advbook.studies import results
 from advbook.studies.run import Run
-from advbook.studies.tabular_cases import POSTER_MODELS, cases
-from advbook.studies.tabular_published import published
+from advbook.studies.tabular import records as tabular_records
+from advbook.studies.tabular.cases import POSTER_MODELS, cases
+from advbook.studies.tabular.published import published
 from advbook.tabular.methods import METHODS
 from measuring import in_new_process, seconds, threads
 from reference_classifiers import phishing, seconds_per_row

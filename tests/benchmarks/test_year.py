@@ -2,7 +2,7 @@
 
 import time
 
-from advbook.studies import periods, trading
+from advbook.studies.prices import periods, trading
 from advbook.studies.run import Run
 
 

@@ -6,7 +6,7 @@ import yaml
 from playwright.sync_api import expect
 
 from advbook.cli.main import main
-from advbook.core.files import book_root
+from advbook.core.storage.files import book_root
 from audit_data import sales
 
 TOC = yaml.safe_load((book_root() / "_toc.yml").read_text(encoding="utf-8"))

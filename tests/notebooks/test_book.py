@@ -9,7 +9,7 @@ import pytest
 
 from advbook import forecast, tabular
 from advbook.core.errors import InputError
-from advbook.core.files import book_root
+from advbook.core.storage.files import book_root
 
 NOTEBOOKS = sorted((book_root() / "notebooks").glob("*.ipynb"))
 CHAPTERS = [path for path in NOTEBOOKS if path.name[0].isdigit()]

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from advbook.core.files import book_root
+from advbook.core.storage.files import book_root
 
 BOOK = ("book", "notebooks", "_config.yml", "_toc.yml")
 MODELS = """

@@ -9,7 +9,7 @@ import nbformat
 import psutil
 import pytest
 
-from advbook.core.files import PACKAGE, book_root, copy_folder
+from advbook.core.storage.files import PACKAGE, book_root, copy_folder
 from hardships import ended, leftovers, python, read_only
 
 ADVBOOK = "from advbook.cli.main import main; main()"
@@ -142,7 +142,7 @@ def test_builds_share_their_chapters_and_outlive_a_kill_and_a_damaged_one(advboo
 )
 def test_a_folder_that_cannot_be_written_is_named(words, largest_file, cause, way_out, advbook, here):
     (here / "la mémoire").mkdir(0o555)
-    source = "from advbook.core.cache import *\ncached(cache_folder('things') / 'one', print)"
+    source = "from advbook.core.storage.cache import *\ncached(cache_folder('things') / 'one', print)"
     notebook(here / "caches.ipynb", source)
     status, said = ended(advbook(*words, largest_file=largest_file))
     assert status == 1 and cause in said and way_out in said and "Traceback" not in said, said

@@ -14,7 +14,7 @@ from IPython import get_ipython
 from IPython.display import HTML, display, publish_display_data
 from myst_nb import glue
 
-from advbook.core.tasks import hardware
+from advbook.core.tasks.runner import hardware
 from advbook.plots.style import STYLE
 from advbook.studies import results
 from advbook.studies.run import Run

@@ -1,12 +1,12 @@
 import numpy as np
 import pandas as pd
 
+from advbook.core.means import with_interval
 from advbook.plots.slider import slider
-from advbook.studies import tabular_examples
-from advbook.studies.means import with_interval
-from advbook.studies.periods import periods
+from advbook.studies.prices.periods import periods
 from advbook.studies.run import Run
-from advbook.studies.tabular_cases import cases
+from advbook.studies.tabular import examples as tabular_examples
+from advbook.studies.tabular.cases import cases
 
 
 def test_each_position_of_the_loans_slider_is_a_valid_row_within_its_budget():

@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from advbook import tabular
 from advbook.core.errors import InputError
-from advbook.tabular import search
+from advbook.tabular.methods import search
 from tabular_checks import false_successes
 
 SHORT = tabular.MOEVA(population=30, offspring=20, generations=15)

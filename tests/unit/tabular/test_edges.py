@@ -8,8 +8,8 @@ from sklearn.dummy import DummyClassifier
 
 from advbook import tabular
 from advbook.core.errors import InputError
-from advbook.tabular.drafting import draft
 from advbook.tabular.models import NETWORKS
+from advbook.tabular.schema.drafting import draft
 
 SHORT = tabular.MOEVA(population=20, offspring=20, generations=10)
 METHODS = ["auto", "lowprofool", "cpgd", "capgd", SHORT, tabular.CAA(genetic=SHORT)]

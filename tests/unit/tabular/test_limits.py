@@ -11,9 +11,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from advbook.core.errors import InputError
-from advbook.core.weights import save_model
+from advbook.core.storage.weights import save_model
 from advbook.tabular import Schema
-from advbook.tabular.classifier import KIND
+from advbook.tabular.models.classifier import KIND
 
 NUMBER = {"type": "real", "min": -9, "max": 9}
 FEATURES = {

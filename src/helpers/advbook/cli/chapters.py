@@ -10,10 +10,10 @@ from pathlib import Path
 from filelock import Timeout
 
 from advbook.cli.notebooks import execute
-from advbook.core.cache import cache_folder, cached, is_whole
-from advbook.core.digests import digest, files_digest
-from advbook.core.files import PACKAGE, book_root
-from advbook.core.tasks import device_kind
+from advbook.core.storage.cache import cache_folder, cached, is_whole
+from advbook.core.storage.digests import digest, files_digest
+from advbook.core.storage.files import PACKAGE, book_root
+from advbook.core.tasks.runner import device_kind
 
 
 def _key(notebook: Path, values: Mapping[str, str]) -> str:

@@ -13,7 +13,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from advbook.cli.output import hand_over, make_folder, publishing
 from advbook.core.errors import InputError, NotebookError
-from advbook.core.files import book_root, copy_folder
+from advbook.core.storage.files import book_root, copy_folder
 
 app = App(
     name="advbook",

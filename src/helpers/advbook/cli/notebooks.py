@@ -14,7 +14,7 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from advbook.core.errors import InputError, NoResponseError, NotebookError, StorageError
-from advbook.core.files import book_root
+from advbook.core.storage.files import book_root
 
 
 class _OwnKernel(AsyncKernelManager):

@@ -9,7 +9,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from advbook.core.errors import InputError, NotebookError
-from advbook.core.files import replacing, scratch, writing
+from advbook.core.storage.files import replacing, scratch, writing
 
 _WAY_OUT = "Choose another folder with --out."
 

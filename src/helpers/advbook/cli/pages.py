@@ -9,7 +9,7 @@ from pathlib import Path
 import yaml
 
 from advbook.core.errors import NotebookError
-from advbook.core.files import book_root, copy_folder
+from advbook.core.storage.files import book_root, copy_folder
 
 
 def compile_html(source: Path, strict: bool, **sphinx_settings: object) -> Path:

@@ -1,1 +1,1 @@
-"""One loader for each data set."""
+"""Readers of users' files, and loaders of the book's data sets."""

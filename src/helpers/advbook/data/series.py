@@ -6,11 +6,11 @@ import pandas as pd
 
 from advbook.core.errors import InputError, choose
 from advbook.core.names import plain
-from advbook.data import grids
-from advbook.data.cells import find_columns, read_cells
-from advbook.data.numbers import Written, as_text
-from advbook.data.spellings import folded, refuse_two_spellings
-from advbook.data.times import formats, read_times
+from advbook.data.parsing import grids
+from advbook.data.parsing.cells import find_columns, read_cells
+from advbook.data.parsing.numbers import Written, as_text
+from advbook.data.parsing.spellings import folded, refuse_two_spellings
+from advbook.data.parsing.times import formats, read_times
 
 _TIME_NAMES = ("ds", "timestamp", "datetime", "date", "time")
 _STEP_NAMES = ("step", "time_idx", "t", "period", "day", "week", "month", "year", "index", "unnamed")

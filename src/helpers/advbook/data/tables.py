@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from advbook.core.names import plain
-from advbook.data.cells import read_cells
-from advbook.data.numbers import Notation, Written
+from advbook.data.parsing.cells import read_cells
+from advbook.data.parsing.numbers import Notation, Written
 
 _MOST_CODES = 12  # numbers of so few kinds, beside words, are the codes of a category: 1, 2, 3, "4 or more"
 _LEAST_REFERENCES = 5

@@ -1,25 +1,16 @@
 """Probabilistic forecasters, their expectations, and attacks on them (Dang-Nhu et al., 2020)."""
 
-from advbook.forecast.architecture import DEEPAR, Architecture
-from advbook.forecast.attacks import attack
-from advbook.forecast.certificates import certify
-from advbook.forecast.defences import AdversarialTraining, NoiseAugmentation
-from advbook.forecast.estimators import gradient
-from advbook.forecast.expectation import expect
-from advbook.forecast.fused.lstm import torch_path
-from advbook.forecast.gluon import from_gluonts
-from advbook.forecast.interface import Model
-from advbook.forecast.limits import Limits
-from advbook.forecast.model import Forecaster, load
-from advbook.forecast.observations import AtLeast, AtMost, Belief, Event, RatioEquals, ValueEquals
-from advbook.forecast.penalty import ELECTRICITY_PENALTY, Penalty
-from advbook.forecast.projected import Projected
-from advbook.forecast.queries import Queries
-from advbook.forecast.result import AttackResult
-from advbook.forecast.sampling import Paths, sample
-from advbook.forecast.simple import LevelShift, RandomSearch, Spike, Ties
-from advbook.forecast.smoothing import Smoothed
-from advbook.forecast.statistics import (
+from advbook.forecast.adapters.functions import SampleFunction, TorchForecaster
+from advbook.forecast.adapters.gluonts import from_gluonts
+from advbook.forecast.attacks.entry import attack
+from advbook.forecast.attacks.result import AttackResult
+from advbook.forecast.attacks.transfers import transfer
+from advbook.forecast.inference.certificates import certify
+from advbook.forecast.inference.estimators import gradient
+from advbook.forecast.inference.expectation import expect
+from advbook.forecast.inference.observations import AtLeast, AtMost, Belief, Event, RatioEquals, ValueEquals
+from advbook.forecast.inference.sampling import Paths, sample
+from advbook.forecast.inference.statistics import (
     Call,
     CumulativeReturn,
     HighestRatio,
@@ -32,9 +23,18 @@ from advbook.forecast.statistics import (
     Total,
     ValueAt,
 )
-from advbook.forecast.training import Training, fit, harden
-from advbook.forecast.transfers import transfer
-from advbook.forecast.wrappers import SampleFunction, TorchForecaster
+from advbook.forecast.methods.penalty import ELECTRICITY_PENALTY, Penalty
+from advbook.forecast.methods.projected import Projected
+from advbook.forecast.methods.queries.search import Queries
+from advbook.forecast.methods.queries.simple import LevelShift, RandomSearch, Spike, Ties
+from advbook.forecast.models.architecture import DEEPAR, Architecture
+from advbook.forecast.models.base import Model
+from advbook.forecast.models.forecaster import Forecaster, load
+from advbook.forecast.models.fused.lstm import torch_path
+from advbook.forecast.models.smoothing import Smoothed
+from advbook.forecast.threats.limits import Limits
+from advbook.forecast.training.defences import AdversarialTraining, NoiseAugmentation
+from advbook.forecast.training.fitting import Training, fit, harden
 
 __all__ = [
     "DEEPAR",

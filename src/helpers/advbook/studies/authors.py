@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from torch import Tensor
 
 from advbook.core.errors import InputError
-from advbook.forecast.architecture import DEEPAR, Architecture
-from advbook.forecast.model import Forecaster
+from advbook.forecast.models.architecture import DEEPAR, Architecture
+from advbook.forecast.models.forecaster import Forecaster
 
 Weights = dict[str, Tensor]
 DEEPAR_FILE = "reference-models/electricity-deepar.safetensors"

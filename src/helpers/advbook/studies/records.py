@@ -9,24 +9,14 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.core.errors import InputError, choose
-from advbook.core.tasks import Tables, hardware, machines_used
-from advbook.studies import (
-    authors,
-    demand,
-    demand_attacks,
-    forecast_cases,
-    forecast_defences,
-    forecast_quality,
-    gradients,
-    long_short,
-    realistic_attackers,
-    results,
-    tabular_defences,
-    tabular_records,
-    trading,
-)
-from advbook.studies.periods import periods
+from advbook.core.tasks.runner import Tables, hardware, machines_used
+from advbook.studies import authors, results
+from advbook.studies.defences import forecast_cases, forecast_defences, realistic_attackers, tabular_defences
+from advbook.studies.electricity import demand, demand_attacks
+from advbook.studies.prices import forecast_quality, gradients, long_short, trading
+from advbook.studies.prices.periods import periods
 from advbook.studies.run import Run
+from advbook.studies.tabular import records as tabular_records
 
 # A DataFrame is stored under its study's name. Each table of a dict gets that name, then its own.
 Study = Callable[[Run], pd.DataFrame | Tables]

@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from advbook.core.files import book_root, replacing
-from advbook.core.tasks import hardware
+from advbook.core.storage.files import book_root, replacing
+from advbook.core.tasks.runner import hardware
 
 
 def folder() -> Path:

@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from advbook.core import tasks
 from advbook.core.devices import device_name, resolve_device
-from advbook.core.digests import UNKEYED
 from advbook.core.errors import InputError, choose, whole_number
-from advbook.core.tasks import Tables, Task
+from advbook.core.storage.digests import UNKEYED
+from advbook.core.tasks import runner as tasks
+from advbook.core.tasks.runner import Tables, Task
 
 T = TypeVar("T")
 

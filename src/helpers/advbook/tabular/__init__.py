@@ -1,16 +1,16 @@
 """Attacks on tabular classifiers that keep to a schema's types, bounds and rules."""
 
 from advbook.tabular.attacks import attack
-from advbook.tabular.classifier import Classifier, load
-from advbook.tabular.defence import AdversarialTraining
-from advbook.tabular.features import Feature
 from advbook.tabular.methods import CAA, CAPGD, CPGD, MOEVA, Auto, Borrow, Corners, LowProFool, Switches
+from advbook.tabular.models.classifier import Classifier, load
 from advbook.tabular.proofs import ProofResult, prove
 from advbook.tabular.result import AttackResult
-from advbook.tabular.schema import Schema
-from advbook.tabular.training import fit
-from advbook.tabular.unconstrained import PGD
-from advbook.tabular.valid_examples import ValidExamples
+from advbook.tabular.schema.features import Feature
+from advbook.tabular.schema.schema import Schema
+from advbook.tabular.training.defence import AdversarialTraining
+from advbook.tabular.training.fitting import fit
+from advbook.tabular.training.unconstrained import PGD
+from advbook.tabular.training.valid_examples import ValidExamples
 
 __all__ = [
     "CAA",

@@ -11,8 +11,8 @@ import pandas as pd
 from torch import Tensor
 
 from advbook.core.budgets import budget_position
-from advbook.tabular.frames import rewritten
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.frames import rewritten
+from advbook.tabular.schema.schema import Schema
 
 FALLEN = ("invalid_input", "misclassified", "broken")
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from advbook.studies import published, results
-from advbook.studies.forecast_quality import OURS
+from advbook.studies.prices.forecast_quality import OURS
 from advbook.studies.scorecard.stored import exact, paired, select
 from advbook.studies.scorecard.verdicts import HIGHER, LOWER, Claim, figures, not_negative, positive
 

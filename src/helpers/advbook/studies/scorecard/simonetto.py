@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from advbook.studies import results, tabular_published
+from advbook.studies import results
 from advbook.studies.scorecard.stored import exact, select
 from advbook.studies.scorecard.verdicts import HIGHER, Claim, figures, not_negative
-from advbook.studies.tabular_cases import BUDGET
+from advbook.studies.tabular import published as tabular_published
+from advbook.studies.tabular.cases import BUDGET
 
 
 def _breaks_more(rows: pd.DataFrame, more: np.ndarray, fewer: np.ndarray) -> pd.DataFrame:

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.tabular.classifier import Classifier
 from advbook.tabular.exact.tracing import NotReluError, Trace
+from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.victims import Victim
 
 MAX_UNITS = 2_000

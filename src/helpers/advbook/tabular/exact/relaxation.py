@@ -15,9 +15,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.tabular import expressions as tree
 from advbook.tabular.exact.program import Linear, Program
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema import expressions as tree
+from advbook.tabular.schema.schema import Schema
 
 PIECES = 8
 

@@ -7,9 +7,9 @@ from torch.nn import functional
 from advbook.core.budgets import LInfinity
 from advbook.tabular.methods import landmarks
 from advbook.tabular.methods.lattice import Lattice
-from advbook.tabular.methods.mending import Mender
-from advbook.tabular.schema import Schema
-from advbook.tabular.search import ROUNDING, Search, fooled
+from advbook.tabular.methods.projection import Mender
+from advbook.tabular.methods.search import ROUNDING, Search, fooled
+from advbook.tabular.schema.schema import Schema
 
 
 def random_shares(schema: Schema, draws: Tensor, extreme: Tensor | float) -> Tensor:

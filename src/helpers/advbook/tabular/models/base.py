@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from torch import Tensor, nn
 
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 
 Criterion = Callable[[Tensor, Tensor], Tensor]
 

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from advbook.tabular.models.base import MLP
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 
 THETA = -7.5  # the mean of the log coefficients
 COEFFICIENT_RATE = 1e5

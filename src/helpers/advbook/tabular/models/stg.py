@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from advbook.tabular.models.base import Criterion, Network, perceptron
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 
 SIGMA, LAMBDA = 0.5, 0.1
 

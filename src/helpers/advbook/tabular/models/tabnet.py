@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from advbook.tabular.models.base import Criterion, Network
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 
 WIDTH, STEPS, RELAXATION, SPARSITY, GHOST_BATCH = 8, 3, 1.3, 1e-3, 256
 

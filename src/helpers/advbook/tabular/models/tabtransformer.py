@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from advbook.tabular.models.base import Network, perceptron
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 
 WIDTH, DEPTH, HEADS = 32, 2, 4
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from advbook.tabular.models.base import Criterion, Network, perceptron
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 
 MASKING, K, ALPHA, BETA = 0.3, 3, 2.0, 1.0
 

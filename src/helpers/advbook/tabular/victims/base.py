@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from advbook.core.errors import InputError, fraction, model_errors
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 
 TIE = 1e-4  # scores this close may differ by rounding alone, so the owner's call decides between them
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from advbook.core.errors import InputError
 from advbook.core.names import loosely, spellings
-from advbook.tabular.features import Feature
+from advbook.tabular.schema.features import Feature
 from advbook.tabular.victims.parts import is_a
 
 MOST_TRIED = 100_000  # whole numbers between a feature's bounds that are looked up in CatBoost's tables

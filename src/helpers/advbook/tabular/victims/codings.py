@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from advbook.core.errors import model_errors
-from advbook.tabular.features import Feature
+from advbook.tabular.schema.features import Feature
 from advbook.tabular.victims import boosters
 from advbook.tabular.victims.boosters import Coding, Column
 from advbook.tabular.victims.parts import is_a, members

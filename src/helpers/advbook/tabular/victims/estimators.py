@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from advbook.core.errors import model_errors
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims import decisions
 from advbook.tabular.victims.base import Victim, log_odds
 from advbook.tabular.victims.inputs import Inputs

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from advbook.core.errors import InputError, model_errors
-from advbook.tabular.classifier import Classifier
-from advbook.tabular.schema import Schema
+from advbook.tabular.models.classifier import Classifier
+from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims.base import Victim, log_odds
 
 

@@ -9,9 +9,9 @@ from torch import Tensor
 
 from advbook.core.errors import InputError
 from advbook.core.names import loosely, spellings
-from advbook.tabular.frames import decoded_like
-from advbook.tabular.relations import named
-from advbook.tabular.schema import Schema
+from advbook.tabular.schema.frames import decoded_like
+from advbook.tabular.schema.relations import named
+from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims.boosters import Coding
 from advbook.tabular.victims.codings import codings_of
 from advbook.tabular.victims.parts import by_position, columns_read

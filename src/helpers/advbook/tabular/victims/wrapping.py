@@ -11,8 +11,8 @@ from torch import nn
 
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError, model_errors
-from advbook.tabular.classifier import Classifier
-from advbook.tabular.schema import Schema
+from advbook.tabular.models.classifier import Classifier
+from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims.base import Victim
 from advbook.tabular.victims.estimators import Estimator
 from advbook.tabular.victims.functions import Function, backward_errors, evaluating, same_columns, weights_of

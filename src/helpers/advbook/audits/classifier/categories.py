@@ -1,0 +1,106 @@
+"""The categories of a user's table, spelt as their model was trained on them."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from advbook.core.errors import InputError
+from advbook.core.names import plain, spelt_as
+from advbook.data.parsing.numbers import MISSING
+from advbook.tabular.schema import drafting
+from advbook.tabular.schema.schema import Schema
+from advbook.tabular.victims import codings_of, unknown_value, victim_of
+
+PROBED_ROWS, PROBED_STARTS = 128, 8
+
+
+def text_columns(model: Any, written: pd.DataFrame) -> list[str]:
+    """The columns of a file that the model knows as text, even where they look like numbers."""
+    codings = codings_of(model, written).items()
+    return [
+        name
+        for name, c in codings
+        if c.as_text or (c.stated and any(isinstance(value, str) for value in c.values))
+    ]
+
+
+def _variety(model: Any, rows: pd.DataFrame, names: list[str]) -> int:
+    """How many different outputs the columns `names` can cause, or 0 if the model refuses them."""
+    known = {
+        name: spelt_as(rows[name], c.values).isin(c.values) for name, c in codings_of(model, rows).items()
+    }
+    usable = rows.notna().assign(**known) & rows.notna()
+    rows = rows.assign(
+        **{name: rows[name].where(fit, rows[name][fit].iloc[0]) for name, fit in usable.items() if fit.any()}
+    )
+    try:
+        schema = Schema(drafting.features_of(rows))
+        encoded = schema.encode(rows[:: -(-len(rows) // PROBED_ROWS)], torch.float64)
+        probes = encoded[:PROBED_STARTS, None].repeat(1, len(encoded), 1)
+        for name in names:
+            probes[..., schema.slices[name]] = encoded[:, schema.slices[name]]
+        with victim_of(model, schema, rows, "cpu") as victim:
+            return len(victim.outputs(probes.flatten(0, 1)).round(decimals=6).unique(dim=0))
+    except InputError:
+        return 0
+
+
+def as_listed(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
+    """`rows` with each category spelt as in the schema."""
+    return pd.DataFrame(
+        {
+            name: spelt_as(column, values) if (values := schema.features[name].values) else column
+            for name, column in rows.items()
+        }
+    )
+
+
+def with_padding(
+    model: Any, rows: pd.DataFrame, written: pd.DataFrame, schema: Schema | None
+) -> pd.DataFrame:
+    """`rows`, with text as it is `written` in the file where the model was trained on that.
+
+    A model that lists no values shows it by its outputs: values that it does not know all have one effect.
+    """
+    text = [name for name, column in rows.items() if pd.api.types.infer_dtype(column) == "string"]
+    if not (
+        padded := [
+            name for name in text if (rows[name].fillna("") != written[name].astype(object).fillna("")).any()
+        ]
+    ):
+        return rows
+    stated = [name for name, coding in codings_of(model, written).items() if coding.stated]
+    rows = rows.assign(**{name: written[name] for name in padded if name in stated})
+    unsure = [name for name in padded if name not in stated]
+    other = rows.assign(**{name: written[name] for name in unsure})
+    if not unsure or _variety(model, other, unsure) <= _variety(model, rows, unsure):
+        return as_listed(rows, schema) if schema else rows
+    if schema:
+        name = unsure[0]
+        example = written[name][written[name] != rows[name]].dropna().iloc[0]
+        raise InputError(
+            f"The model knows the values of {name} as the file writes them, and not as the schema does. Write "
+            f"them so in the schema, in quotes, such as {example!r}."
+        )
+    return other
+
+
+def as_known(model: Any, rows: pd.DataFrame) -> pd.DataFrame:
+    """`rows` with the model's own values in each column that it takes for a category, numbers included."""
+    rows = rows.copy()
+    for name, coding in codings_of(model, rows).items():
+        column = spelt_as(rows[name], coding.values)
+        unknown = column.notna() & ~column.isin(coding.values)
+        # pandas reads NA and its like as missing, also among text.
+        gaps = unknown & column.astype(object).where(unknown, "").map(plain).isin(MISSING)
+        if (wrong := unknown & ~gaps).any():
+            advice = "Correct or remove such rows, or give a schema that lists only the values that it knows."
+            raise unknown_value(name, column[wrong].tolist(), f"in row {wrong.idxmax()}", coding, advice)
+        column = column.mask(gaps, np.nan) if gaps.any() else column
+        if column.dtype.kind in "fiu":
+            whole = (column.dropna() % 1 == 0).all()
+            column = (column.astype("Int64") if whole else column).astype("category")
+        rows[name] = column
+    return rows

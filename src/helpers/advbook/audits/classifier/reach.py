@@ -1,0 +1,135 @@
+"""Which features a budget can move, and what one switch of the others does to the model."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from advbook import tabular
+from advbook.audits.classifier.rows import Subject
+from advbook.tabular.methods.search import ROUNDING, batch_size
+from advbook.tabular.schema import expressions as tree
+from advbook.tabular.schema.frames import class_positions
+from advbook.tabular.victims import Victim
+
+CATEGORY_SWITCH = 1.415  # the L2 distance between two one-hot rows, rounded up
+
+
+def within_reach(case: Subject, budget: float) -> Subject:
+    """`case` with the scales of its draft, if it has one, so wide that `budget` pays for one switch.
+
+    A switch takes a category to any other value, and a number across the least gap between two in the data.
+    """
+    if not case.draft:
+        return case
+    features = {}
+    for name, feature in case.draft.features.items():
+        if feature["type"] == "category":
+            scale = CATEGORY_SWITCH / budget
+        else:
+            values = np.unique(case.rows[name].to_numpy(float, na_value=np.nan))
+            gaps = np.diff(values[np.isfinite(values)])
+            scale = float(gaps.min()) / budget if len(gaps) else 0
+            scale = math.ceil(scale) if feature["type"] == "integer" else scale
+        features[name] = feature | {"scale": max(scale, feature.get("scale", 0))}
+    draft = replace(case.draft, features=features)
+    return replace(case, schema=draft.schema, draft=draft)
+
+
+def _listed(schema: tabular.Schema) -> dict[int, Tensor]:
+    """By encoded column, the values that a rule such as `term in [36, 60]` allows, in rising order."""
+    listed, no_row = {}, [torch.zeros((), dtype=torch.float64, device="cpu")]
+    for clause in (part for rule in schema.rules for part in tree.flatten(rule.condition, tree.AllOf)):
+        options, values = tree.flatten(clause, tree.AnyOf), []
+        for option in options:
+            match option:
+                case tree.Comparison(tree.Column(), "==", value) if not tree.columns_read(value):
+                    values.append(value.value(no_row))
+        if len(values) == len(options) and len(columns := tree.columns_read(clause)) == 1:
+            listed[min(columns)] = torch.stack(values).unique()
+    return listed
+
+
+def least_budgets(schema: tabular.Schema, norm: str) -> pd.Series:
+    """The budget below which each feature cannot change: 0 for a real number, infinite for one that is fixed."""
+    steps = {"real": 0, "integer": 1, "category": math.sqrt(2) if norm == "l2" else 1}
+    listed, least = _listed(schema), {}
+    for name, f in schema.features.items():
+        step, values = steps[f.type], None if f.values else listed.get(schema.slices[name].start)
+        if values is not None:
+            step = min(values.diff().tolist(), default=np.inf)
+        fixed = not f.mutable or (len(f.values) < 2 and f.min == f.max)
+        least[name] = np.inf if fixed else step / f.unit
+    return pd.Series(least)
+
+
+def is_out_of_reach(least: Any, budget: float) -> Any:
+    """Which of `least_budgets` are above `budget`, with the room that an attack has for rounding."""
+    return least > budget * ROUNDING
+
+
+def _predicted(victim: Victim, schema: tabular.Schema, encoded: Tensor) -> Tensor:
+    batches = encoded.split(batch_size(schema))
+    return torch.cat([victim.predict(batch.to(victim.device)).cpu() for batch in batches])
+
+
+def decisions(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> pd.Series:
+    """Each row's class, by the owner's own call."""
+    positions = _predicted(victim, schema, schema.encode(rows, torch.float64))
+    return pd.Series(pd.Index(victim.classes)[positions.numpy()], rows.index)
+
+
+def _switched(schema: tabular.Schema, name: str, clean: Tensor) -> Iterator[Tensor]:
+    """The rows with each value of a category or of a rule's list, or else with a step of 1 either way."""
+    feature, place = schema.features[name], schema.slices[name]
+    steps = (clean[:, place] + step for step in (-1, 1))
+    for value in torch.eye(feature.width) if feature.values else _listed(schema).get(place.start, steps):
+        points = clean.clone()
+        points[:, place] = value
+        yield schema.repair(points).where(~clean.isnan(), clean)
+
+
+@dataclass(frozen=True)
+class Switches:
+    """The mutable features that the budget cannot move.
+
+    Attributes:
+        features: Each `feature`, the `least_budget` that moves it, and the `accuracy_after_switch` when the
+            attacker makes one valid switch of it and no other change. The most harmful is first.
+        accuracy: The same when the attacker picks the feature for each row, or None if there is none.
+    """
+
+    features: pd.DataFrame
+    accuracy: float | None
+
+    @classmethod
+    def of(
+        cls,
+        victim: Victim,
+        schema: tabular.Schema,
+        rows: pd.DataFrame,
+        labels: pd.Series,
+        norm: str,
+        budget: float,
+    ) -> "Switches":
+        """Try every such switch on the valid `rows`."""
+        least, clean = least_budgets(schema, norm), schema.encode(rows, torch.float64)
+        least = least[is_out_of_reach(least, budget) & (least < np.inf)]
+        truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))
+        right = (_predicted(victim, schema, clean) == truth).repeat(len(least), 1)
+        for name, standing in zip(least.index, right, strict=True):
+            for points in _switched(schema, name, clean):
+                if (tried := standing & schema.valid(points)).any():
+                    decided = _predicted(victim, schema, points[tried])
+                    standing[tried] = (decided == truth[tried]) | (decided < 0)
+        table = least.rename_axis("feature").reset_index(name="least_budget")
+        table["accuracy_after_switch"] = right.numpy().mean(1)
+        return cls(
+            table.sort_values("accuracy_after_switch", kind="stable", ignore_index=True),
+            float(right.numpy().all(0).mean()) if len(least) else None,
+        )

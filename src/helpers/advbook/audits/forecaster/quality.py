@@ -1,0 +1,77 @@
+"""Whether an audited forecaster is any good: its errors on the last times of the data, beside naive rules'."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from advbook import forecast
+from advbook.audits.forecaster.series import TEST_FORECASTS, season_of
+from advbook.core.means import mean_and_interval
+from advbook.forecast.inference import scores
+from advbook.forecast.inputs.windows import LEAST_READINGS
+from advbook.studies.run import Run
+
+
+@dataclass(frozen=True)
+class Quality:
+    """`table` has each forecast's error as a share of the best naive one's, and `ratio` is the model's.
+
+    Where a naive rule makes no error, the table is in usual steps of each series, and `ratio` is 1 or infinite.
+    Where nothing could be tested it is NaN.
+    """
+
+    table: pd.DataFrame
+    ratio: float
+    forecasts: int
+    crps: pd.Series  # of each forecast, in usual steps of its series
+
+    def note(self, horizon: int) -> str:
+        """What the table rests on."""
+        if not self.forecasts:
+            return "The data is too short to test a forecast."
+        exact = " A naive rule made no error, so these are in usual steps of each series."
+        counted = f"From {self.forecasts:,} forecast{'s' * (self.forecasts > 1)} at a horizon of {horizon}."
+        return counted + exact if self.table["error"].iloc[:-2].min() == 0 else counted
+
+
+def quality(frame: pd.DataFrame, model: forecast.Model, horizon: int, run: Run) -> Quality:
+    """Forecast each of the last `TEST_FORECASTS` horizons, beside repeating the last value or the last season."""
+    season, ahead = season_of(frame.index), np.arange(1, horizon + 1)
+    values, filled = frame.to_numpy(), frame.ffill().to_numpy()
+    readings = frame.notna().rolling(model.context, min_periods=1).sum().to_numpy()
+    least = min(LEAST_READINGS, model.context) if model.domain.gaps else model.context
+    cases = [
+        (column, end)
+        for end in range(len(frame) - 1 - horizon, -1, -horizon)[:TEST_FORECASTS]
+        for column in np.flatnonzero((readings[end] >= least) & np.isfinite(values[end + ahead]).any(0))
+    ]
+    if not cases:
+        return Quality(pd.DataFrame(columns=["forecast", "error"]), np.nan, 0, pd.Series())
+    columns, ends = np.array(cases).T[:, :, None]
+    origins = pd.MultiIndex.from_arrays([frame.columns[columns[:, 0]], frame.index[ends[:, 0]]])
+    paths = forecast.sample(model, frame, horizon, origins=origins, samples=200, **run.options).values
+    truth, last = values[ends + ahead, columns], filled[ends, columns]
+    errors = {"repeat the last value": np.abs(truth - last)}
+    if season > 1:
+        earlier = ends + ahead - season * np.ceil(ahead / season).astype(int)
+        repeated = np.where(earlier >= 0, filled[earlier.clip(0), columns], np.nan)
+        errors[f"repeat the last {season} steps"] = np.abs(
+            truth - np.where(np.isnan(repeated), last, repeated)
+        )
+    naive = list(errors)
+    errors["the model's median"] = np.abs(truth - np.median(paths, 1))
+    errors["the model's whole distribution (CRPS)"] = scores.crps(paths.swapaxes(1, 2), truth)
+    # In units of each series' usual step, so that the largest series does not decide alone.
+    steps = frame.ffill().diff().abs().mean().to_numpy()[columns]
+    scaled = pd.DataFrame(
+        {name: np.nanmean(error / np.where(steps > 0, steps, 1), 1) for name, error in errors.items()}
+    )
+    best = scaled[naive].mean().min()
+    long = (
+        (scaled / (best or 1)).reset_index(names="case").melt("case", var_name="forecast", value_name="error")
+    )
+    own = scaled["the model's median"].mean()
+    ratio = own / best if best else np.inf if own else 1.0
+    table = mean_and_interval(long, ["forecast"], "error", "case").dropna(axis=1)  # one case has no interval
+    return Quality(table, ratio, len(cases), scaled["the model's whole distribution (CRPS)"])

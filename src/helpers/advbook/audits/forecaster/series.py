@@ -1,0 +1,103 @@
+"""A user's series made ready for an audit: a regular index, and a forecaster that suits them."""
+
+import numpy as np
+import pandas as pd
+
+from advbook import forecast
+from advbook.core.errors import InputError
+from advbook.forecast.inputs.history import usual_step, when
+from advbook.forecast.inputs.windows import LEAST_READINGS
+from advbook.studies.prices.periods import cached_fit
+from advbook.studies.run import Run
+
+MOST_SERIES, TEST_FORECASTS = 5000, 3
+_DAY = pd.Timedelta(days=1)
+_TRAINING = forecast.Training(rounds=100, patience=12)
+
+
+def _trades_on_weekdays(times: pd.Index) -> bool:
+    return (
+        isinstance(times, pd.DatetimeIndex)
+        and usual_step(times) == _DAY
+        and bool((times.day_of_week < 5).all())
+    )
+
+
+def with_absent_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` with a row of missing readings for each regular time that no series has.
+
+    Weekday data keeps its holidays closed up, and so does data that would be mostly filling, such as shop hours.
+    """
+    times = frame.index
+    if frame.shape[1] > MOST_SERIES:
+        raise InputError(f"The data has {frame.shape[1]:,} series, and the limit is {MOST_SERIES:,}.")
+    if len(times) < 2 or _trades_on_weekdays(times):
+        return frame
+    step = usual_step(times)
+    if (times[-1] - times[0]) / step > 2 * len(times):
+        return frame
+    if not isinstance(times, pd.DatetimeIndex):
+        grids = [pd.Index(np.arange(times[0], times[-1] + step, step))]
+    else:
+        frequencies = [
+            step,
+            *(f"{n}{end}" for n in (1, 3, 12) for end in ("ME", "MS") if abs(step / _DAY - 30.4 * n) < 4),
+        ]
+        grids = [pd.date_range(times[0], times[-1], freq=frequency) for frequency in frequencies]
+    return next((frame.reindex(grid.rename(times.name)) for grid in grids if times.isin(grid).all()), frame)
+
+
+def season_of(times: pd.Index) -> int:
+    """The steps in the shortest calendar cycle: a day, else a week, else a year. 1 where there is none."""
+    if not isinstance(times, pd.DatetimeIndex) or len(times) < 2:
+        return 1
+    days = usual_step(times) / _DAY
+    return (
+        5
+        if _trades_on_weekdays(times)
+        else max(round((1 if days < 1 else 7 if days < 7 else 365.25) / days), 1)
+    )
+
+
+def _like_prices(frame: pd.DataFrame, least: int) -> bool:
+    """Positive, unbroken and long enough, with levels that persist and changes that do not."""
+    logs = np.log(frame.where(frame > 0))
+    if not frame.notna().equals(logs.ffill().notna() & logs.bfill().notna()) or logs.count().min() < least:
+        return False
+    changes = logs.diff()
+    with np.errstate(invalid="ignore", divide="ignore"):
+        levels, moves = (part.corrwith(part.shift()).dropna() for part in (logs, changes))
+    return not moves.empty and bool(levels.median() > 0.97 and abs(moves.median()) < 0.15)
+
+
+def before_the_test(frame: pd.DataFrame, horizon: int) -> pd.DataFrame:
+    """All that training may see."""
+    return frame.iloc[: -TEST_FORECASTS * horizon].dropna(axis=1, how="all")
+
+
+def suitable_forecaster(frame: pd.DataFrame, horizon: int, run: Run) -> forecast.Forecaster:
+    """An LSTM with Student-t errors, trained on all but the last `TEST_FORECASTS` horizons."""
+    needed = (TEST_FORECASTS + 2) * horizon + 4 * LEAST_READINGS
+    if len(frame) < needed:
+        raise InputError(
+            f"The data ends on {when(frame.index[-1])}, in row {len(frame)}. Training and testing a forecaster "
+            f"of horizon {horizon} takes {needed} rows: lower horizon, or name your own model."
+        )
+    seen = before_the_test(frame, horizon)
+    context = max(min(max(2 * season_of(frame.index), 4 * horizon, 56), 336, len(seen) // 4), LEAST_READINGS)
+    prices = _like_prices(frame, len(frame) - len(seen) + context + 2 * horizon + len(seen) // 6 + 2)
+    options = {
+        "preprocessing": "returns" if prices else "standardised",
+        "likelihood": "student_t",
+        "context": context,
+    }
+    return cached_fit(seen, horizon, hidden=32, training=_TRAINING, **options, **run.options)
+
+
+def last_readings(frame: pd.DataFrame) -> pd.MultiIndex:
+    """Each series with the time of its last reading."""
+    if (empty := frame.count() == 0).any():
+        raise InputError(f"Series {empty.idxmax()!r} has no readings.")
+    return pd.MultiIndex.from_arrays(
+        [frame.columns, frame.iloc[::-1].notna().idxmax()], names=["series", "origin"]
+    )

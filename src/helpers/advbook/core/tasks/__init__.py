@@ -1,0 +1,1 @@
+"""Long work as independent tasks, here or on a cluster."""

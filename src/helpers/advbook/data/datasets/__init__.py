@@ -1,0 +1,1 @@
+"""One loader for each data set of the book."""

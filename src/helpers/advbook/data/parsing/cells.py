@@ -1,0 +1,155 @@
+"""The table in a user's file: its header and its cells, before they are read as numbers or times."""
+
+import re
+import zipfile
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow
+from python_calamine import CalamineError
+
+from advbook.core.errors import InputError, choose
+from advbook.core.names import plain
+from advbook.data.parsing import grids
+from advbook.data.parsing.numbers import MISSING, Notation, as_text
+
+_MONTH = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d", re.IGNORECASE)
+_MOST_TITLE_ROWS = 50
+
+
+def find_column(columns: Iterable[str], name: str, asker: str) -> str:
+    """The column that `name` means, whatever its case and padding. `asker` says who wants it."""
+    columns = list(columns)
+    found = [name] if name in columns else [column for column in columns if plain(column) == plain(name)]
+    if len(found) != 1:
+        listed = ", ".join(map(repr, (found or columns)[:30]))
+        fault = "fits several columns:" if found else "is not a column. The file has"
+        raise InputError(f"{asker} names {name!r}, which {fault} {listed}.")
+    return found[0]
+
+
+def find_columns(columns: Iterable[str], names: str, asker: str) -> list[str]:
+    """The columns that one name means, or several names with commas between them."""
+    columns, names = list(columns), str(names)
+    parts = [names] if plain(names) in map(plain, columns) else names.split(",")
+    return list(dict.fromkeys(find_column(columns, part, asker) for part in parts))
+
+
+@dataclass(frozen=True)
+class Cells:
+    """`frame` is indexed by the row numbers that a spreadsheet shows. `notes` say what was passed over."""
+
+    frame: pd.DataFrame
+    notes: list[str]
+    decimal: str | None  # the user's
+    usual_decimal: str | None  # the one that this kind of file has unless its numbers show another
+    typed: bool = False
+
+    def notation(self, columns: Iterable[str]) -> Notation:
+        """How these columns write their numbers."""
+        return Notation(self.frame[list(columns)], self.decimal, self.usual_decimal)
+
+
+def read_cells(
+    path: str | Path, sheet: str | None, decimal: str | None, encoding: str | None, padded: bool = False
+) -> Cells:
+    """Read a CSV, Excel or Parquet file. Only Parquet gives anything but text, which is `padded` if asked."""
+    path = Path(path).expanduser()
+    if decimal is not None:
+        choose("decimal", decimal, dict.fromkeys(".,"))
+    try:
+        if not path.is_file():
+            raise InputError(
+                f"The data file {path} {'is not a file' if path.exists() else 'does not exist'}."
+            )
+        grids.within(path, "bytes", path.stat().st_size, grids.MAX_BYTES)
+        if path.suffix.lower() in (".parquet", ".pq"):
+            frame = grids.parquet_frame(path)
+            frame = frame.set_axis(_names(path, [str(name).strip() for name in frame.columns]), axis=1)
+            return Cells(_numbered(path, frame.set_axis(frame.index + 1)), [], decimal, ".", typed=True)
+        if path.suffix.lower() in grids.WORKBOOKS:
+            rows, delimiter = grids.sheet_rows(path, sheet, decimal or "."), ","
+            written = rows
+        else:
+            rows, written, delimiter = grids.csv_rows(path, encoding, padded)
+    except (OSError, CalamineError, pyarrow.ArrowException, zipfile.BadZipFile) as error:
+        raise InputError(f"Cannot read the data file {path}: {error}") from None
+    return Cells(
+        *_below_header(path, rows, written if padded else []), decimal, "." if delimiter == "," else None
+    )
+
+
+def _is_word(cell: str) -> bool:
+    return any(map(str.isalpha, cell[:2])) and cell.lower() not in MISSING and not _MONTH.match(cell)
+
+
+def _header_position(grid: pd.DataFrame, filled: np.ndarray) -> int:
+    """Of the rows down to the first full one, the one with most words among those over half full."""
+    counts = filled.sum(1)
+    width = np.quantile(counts, 0.9, method="lower") if len(counts) > 10 else counts.max()
+    top = counts[:_MOST_TITLE_ROWS]
+    last = int((top >= min(width, top.max())).argmax())
+    words = [
+        sum(map(_is_word, grid.iloc[row])) if 2 * top[row] >= top[last] else -1 for row in range(last + 1)
+    ]
+    at = max(range(last + 1), key=lambda row: (words[row], top[row] > 1, -row))
+    # A title with a comma fills a narrow table's row. It stands apart from the words above the numbers.
+    words = [sum(map(_is_word, grid.iloc[row])) for row in range(min(len(top), at + 6))]
+    for row in range(at + 1, len(words) - 1):
+        if grid.index[row] > grid.index[row - 1] + 1 and words[row] == top[row] >= width > words[row + 1]:
+            return row
+    return at
+
+
+def _below_header(
+    path: Path, rows: list[list[str]], written: list[list[str]]
+) -> tuple[pd.DataFrame, list[str]]:
+    grid = pd.DataFrame(rows, index=range(1, len(rows) + 1), dtype=object)
+    grid = pd.DataFrame({place: as_text(column) for place, column in grid.items()})
+    filled = (grid != "").to_numpy(bool)
+    if not filled.any():
+        raise InputError(f"{path} is empty.")
+    grid, filled = grid.loc[filled.any(1), filled.any(0)], filled[filled.any(1)][:, filled.any(0)]
+    at = _header_position(grid, filled)
+    header, body = grid.iloc[at], _numbered(path, grid.iloc[at + 1 :])
+    words = [_is_word(cell) for cell in header]
+    if not all(words) and all(header != "") and words == [_is_word(cell) for cell in body.iloc[0]]:
+        raise InputError(f"Row {header.name} of {path} looks like data. Put the columns' names above it.")
+    body = body.loc[:, filled[at:].any(0)]
+    for place in body.columns[1:]:
+        if not header[place]:
+            row = (body[place] != "").idxmax()
+            raise InputError(
+                f"Row {row} of {path} has {body.at[row, place]!r} in column {place + 1}, which has no name in "
+                f"row {header.name}. Name the column, or put quotation marks around a value with a delimiter."
+            )
+    notes = [
+        f"Row {number}, above the header, was read as a title: {' '.join(filter(None, row))[:80]}"
+        for number, row in grid.iloc[:at].iterrows()
+    ]
+    if empty := body.index[-1] - header.name - len(body):
+        notes.append(f"Empty rows passed over: {empty:,}.")
+    if written:
+        cells = (
+            pd.DataFrame(written, index=range(1, len(written) + 1), dtype=object)
+            .reindex_like(body)
+            .fillna("")
+        )
+        body = cells.where(cells.apply(as_text) == body, body)
+    return body.set_axis(_names(path, header[body.columns].tolist()), axis=1), notes
+
+
+def _names(path: Path, header: list[str]) -> pd.Index:
+    names = pd.Index([" ".join(name.split()) or "unnamed" for name in header])
+    if names.has_duplicates:
+        raise InputError(f"{path} has two columns named {names[names.duplicated()][0]!r}. Rename one.")
+    return names
+
+
+def _numbered(path: Path, frame: pd.DataFrame) -> pd.DataFrame:
+    if frame.empty:
+        raise InputError(f"{path} has no rows below its header.")
+    return frame.rename_axis("row")

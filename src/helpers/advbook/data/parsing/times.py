@@ -1,0 +1,135 @@
+"""A column of dates or step numbers. One format must fit every row, and no other may fit as well."""
+
+import re
+import warnings
+
+import pandas as pd
+from pandas.tseries.api import guess_datetime_format
+
+from advbook.core.errors import InputError
+from advbook.data.parsing.numbers import as_text
+
+_OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
+_SHORT_YEAR = re.compile(r"^(\d\d?[-./ ]\w+[-./ ])(\d\d)\b(?!:)")
+_COMPACT = {"%Y%m%d": r"(?:19|20)\d{6}", "%Y%m": r"(?:19|20)\d{4}", "%Y%m%d%H": r"(?:19|20)\d{8}"}
+_COUNTS = (
+    (r"[2-5]\d{4}(?:[.,]\d+)?", "D", "1899-12-30"),
+    (r"1\d{9}(?:[.,]\d+)?", "s", "unix"),
+    (r"1\d{12}", "ms", "unix"),
+)
+
+
+def formats(example: str) -> list[str]:
+    """The ways in which one date might be read."""
+    if re.match(r"\d{4}-\d\d(-\d\d|$)|\d{4}-?Q[1-4]$", example):
+        return ["ISO8601"]
+    if re.fullmatch(r"[A-Za-z]{3}[- ]\d\d", example):
+        return [f"%b{example[3]}%y"]
+    if month := re.fullmatch(r"\d\d?([-./])\d{4}", example):
+        return [f"%m{month[1]}%Y"]
+    full = _SHORT_YEAR.sub(r"\g<1>20\2", example)
+    # pandas guesses the 12-hour clock only from an hour that is the same on both clocks.
+    full = re.sub(r"\d\d?(:[\d:]+ ?)[AP]M$", r"01\1AM", full, flags=re.IGNORECASE)
+    with warnings.catch_warnings(action="ignore"):  # that the day cannot come first, or cannot come second
+        found = {guess_datetime_format(full, dayfirst=first) for first in (False, True)}
+    found = {form for form in found if form and "%Y" in form and not re.match("%Y.?%d", form)}
+    found |= {form.replace(*swap) for form in found for swap in (("%B", "%b"), ("%b", "%B"))}
+    if _SHORT_YEAR.match(example):
+        found = {form.replace("%Y", "%y") for form in found}
+        found |= {re.sub(r"%[dm](.)%[dm](.)%y", r"%y\1%m\2%d", form) for form in found}
+    return sorted(form for form in found if form != "%Y")
+
+
+def _parsed(text: pd.Series, form: str) -> pd.Series:
+    """Times in UTC where they have an offset, except that local midnights stay whole days."""
+    if form == "ISO8601":
+        text = text.replace(r"^(\d{4})-?Q([1-4])$", r"\1-Q\2", regex=True)
+        for quarter in range(4):
+            text = text.str.replace(f"-Q{quarter + 1}", f"-{3 * quarter + 1:02}")
+        if text.str.contains(r"[T ]00:00:00(?:Z|[-+][\d:]+)$").all():
+            text = text.str[:10]
+    try:
+        return pd.to_datetime(text, format=form, errors="coerce", utc=True).dt.tz_localize(None)
+    except (ValueError, re.error) as error:
+        raise InputError(
+            f"date_format is {form!r}, which is not a format such as '%d/%m/%Y': {error}"
+        ) from None
+
+
+def _dates(text: pd.Series, date_format: str | None) -> pd.Series:
+    """Read each distinct text. `text` is indexed by the first row that has it."""
+
+    def cell(wrong: pd.Series) -> str:
+        return f"Column {text.name!r} has {text[wrong.idxmax()]!r} in row {wrong.idxmax()}"
+
+    forms = [date_format] if date_format else sorted({f for x in text.iloc[[0, -1]] for f in formats(x)})
+    readings = {form: _parsed(text, form) for form in forms or ["ISO8601"]}
+    whole = {form: times for form, times in readings.items() if times.notna().all()}
+    if not whole:
+        form = max(readings, key=lambda form: readings[form].count())
+        raise InputError(
+            f"{cell(readings[form].isna())}, which is not a date in the format {form}. Correct or remove "
+            "that row, or set date_format (such as '%d/%m/%Y'), or set time to another column."
+        )
+    zoned = text.str.replace(_OFFSET, "", regex=True) != text
+    if zoned.any() and not zoned.all():
+        raise InputError(f"{cell(~zoned)}, with no time zone, while other rows have one. Give it one.")
+    # 20/01/13 may put the year first, but not if that reading jumps about in time.
+    ordered = [f for f, t in whole.items() if t.is_monotonic_increasing or t.is_monotonic_decreasing]
+    if ordered:
+        whole = {f: t for f, t in whole.items() if f in ordered or not f.startswith("%y")}
+    (form, times), *others = whole.items()
+    for other, rival in others:
+        if (rival != times).any():
+            raise InputError(
+                f"{cell(rival != times)}, which could be {times[rival != times].iloc[0]:%d %B %Y} or "
+                f"{rival[rival != times].iloc[0]:%d %B %Y}, and no row settles it. "
+                f"Set date_format to {form!r} or {other!r}."
+            )
+    return times
+
+
+def _counted_dates(text: pd.Series) -> pd.Series | None:
+    """A spreadsheet's serial numbers or Unix times, in a column whose name says that they are dates."""
+    if re.search("date|stamp|^ds$|^time$", str(text.name), re.IGNORECASE):
+        for pattern, unit, origin in _COUNTS:
+            if text.str.fullmatch(pattern).all():
+                numbers = text.str.replace(",", ".").astype("float64")
+                times = pd.to_datetime(numbers, unit=unit, origin=origin)
+                return times.dt.round("s" if unit == "D" else "ms")
+    return None
+
+
+def read_times(column: pd.Series, date_format: str | None) -> pd.Series:
+    """Timestamps without a zone, or step numbers. The index of `column` gives the rows for messages."""
+    if isinstance(column.dtype, pd.PeriodDtype):
+        column = column.dt.to_timestamp()
+    if column.dtype.kind == "M":
+        date_format = None
+    text = as_text(column)
+    if (text == "").any():
+        raise InputError(
+            f"Column {text.name!r} is empty in row {(text == '').idxmax()}. Give that row a time, or remove it."
+        )
+    distinct = text.drop_duplicates()
+    for form, pattern in _COMPACT.items():
+        if (
+            not date_format
+            and distinct.str.fullmatch(pattern).all()
+            and _parsed(distinct, form).notna().all()
+        ):
+            date_format = form
+    if not date_format and (counted := _counted_dates(distinct)) is not None:
+        distinct = as_text(counted)
+    steps = distinct.str.fullmatch(r"-?\d{1,18}(?:\.0+)?")
+    if date_format or 2 * steps.sum() <= len(steps):
+        values = _dates(distinct, date_format).dt.as_unit("us")
+    elif steps.all():
+        values = distinct.str.replace(r"\.0+$", "", regex=True).astype("int64")
+    else:
+        row = steps.idxmin()
+        raise InputError(
+            f"Column {text.name!r} has {text[row]!r} in row {row}, which is not a step number. "
+            "Correct or remove that row, or set time to another column."
+        )
+    return pd.Series(values.to_numpy()[pd.factorize(text)[0]], text.index, name=text.name)

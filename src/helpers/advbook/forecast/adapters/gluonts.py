@@ -1,0 +1,164 @@
+"""A trained GluonTS DeepAR, with paths that are differentiable in the history.
+
+Its own `forward` draws with `sample()`, which has no gradient. This runs the same modules on the same
+features, and draws each step by its quantile function instead.
+"""
+
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy.special
+import torch
+from torch import Tensor
+from torch.distributions import NegativeBinomial, Normal, StudentT
+
+from advbook.core.errors import InputError, model_errors
+from advbook.forecast.inputs.domains import NUMBERS_WITH_GAPS, Domain
+from advbook.forecast.inputs.history import History
+from advbook.forecast.inputs.windows import Batch, Windows
+from advbook.forecast.models.base import Extras, Model
+from advbook.forecast.models.calendar import check_regular, frequency_of
+from advbook.forecast.models.likelihoods import Likelihood, draw_count
+from advbook.forecast.models.networks import branch
+
+_FEATURES = ("feat_static_cat", "feat_static_real", "past_time_feat", "future_time_feat")
+
+
+def _student_quantile(freedom: Tensor, u: Tensor) -> Tensor:
+    at, level = freedom.detach().double().cpu().numpy(), u.double().cpu().numpy()
+    quantile = scipy.special.stdtrit(at, level)
+    if not freedom.requires_grad:
+        return u.new_tensor(quantile)
+    slope = (scipy.special.stdtrit(at * (1 + 1e-5), level) - quantile) / (1e-5 * at)
+    return u.new_tensor(quantile) + u.new_tensor(slope) * (freedom - freedom.detach())
+
+
+def _draw(law: Any, u: Tensor) -> Tensor:
+    if isinstance(law, NegativeBinomial):
+        return draw_count(law.mean.double(), law.total_count.double(), u)
+    base = law.base_dist
+    standard = (
+        base.icdf(u) if isinstance(base, Normal) else base.loc + base.scale * _student_quantile(base.df, u)
+    )
+    return law.loc + law.scale * standard
+
+
+class _DeepAR(Model):
+    def __init__(self, predictor: Any, network: Any, fields: Mapping[Hashable, Mapping[str, Any]]) -> None:
+        super().__init__(network._past_length, predictor.prediction_length)
+        self.network, self.transform, self.fields = network, predictor.input_transform, dict(fields)
+        self.likelihood = Likelihood()
+        self.likelihood.discrete = issubclass(network.distr_output.distr_cls, NegativeBinomial)
+        self.has_control_variate = not network.nonnegative_pred_samples
+
+    @property
+    def domain(self) -> Domain:
+        return NUMBERS_WITH_GAPS
+
+    @property
+    def like(self) -> Tensor:
+        return self.network.rnn.weight_ih_l0
+
+    def extras(self, history: History, horizon: int) -> Extras:
+        periods = history.times
+        if not isinstance(periods, pd.PeriodIndex):
+            frequency = frequency_of(periods)
+            periods = (
+                check_regular(periods, frequency, 0)
+                .tz_localize(None)
+                .to_period(pd.DatetimeIndex([], freq=frequency).freq)
+            )
+
+        def features(windows: Windows, column: int, end: int) -> dict[str, Any]:
+            name, values = history.series[column], history.values[: end + 1, column]
+            first = np.isfinite(values).argmax()  # the age feature counts from here
+            entry = {"start": periods[first], "target": values[first:].copy(), **self.fields.get(name, {})}
+            with model_errors(f"to prepare series {name!r}"):
+                try:
+                    (found,) = self.transform([entry], is_train=False)
+                except KeyError as error:
+                    raise InputError(
+                        f"The predictor needs {error} for series {name!r}. Give it in fields."
+                    ) from error
+            if found["past_target"][found["past_observed_values"] == 0].any():
+                raise InputError(
+                    f"Series {name!r} has gaps, which this predictor fills with other values than 0."
+                )
+            return found
+
+        def gather(windows: Windows, rows: np.ndarray) -> dict[str, Tensor]:
+            found = [features(windows, windows.columns[row], windows.ends[row]) for row in rows]
+            stacked = {name: np.stack([one[name] for one in found]) for name in _FEATURES}
+            return {name: torch.as_tensor(array, device=self.like.device) for name, array in stacked.items()}
+
+        return gather
+
+    @model_errors("to read a history")
+    def encode(self, history: Tensor, batch: Batch) -> Any:
+        *features, future = (batch.extras[name] for name in _FEATURES)
+        observed, history = ~history.isnan(), history.nan_to_num(0)
+        params, scale, _, static, memory = self.network.unroll_lagged_rnn(
+            *features, history, observed.to(history), future[:, :1]
+        )
+        return [param[:, -1:] for param in params], scale, static, memory, history / scale, future
+
+    @model_errors("to draw paths")
+    def _generate(self, state: Any, noise: Tensor) -> tuple[Tensor, Tensor]:
+        """The draws, and the conditional mean of each."""
+        params, scale, static, memory, past, future = state
+        u, network = noise.flatten(0, 1), self.network
+        params, scale = [branch(param, len(u)) for param in params], branch(scale, len(u))
+        memory = tuple(part.repeat_interleave(noise.shape[1], 1) for part in memory)
+        draws: list[Tensor] = []
+        means, lags = [], np.array(network.lags_seq)
+        for step in range(noise.shape[-1]):
+            if step:
+                # A lag reaches either a draw or the history, which all samples of a window share.
+                recent = torch.cat(draws, 1)[:, np.maximum(step - 1 - lags, 0)] / scale
+                older = branch(past[:, np.minimum(step - 1 - lags, -1)], len(u))
+                lagged = torch.where(torch.as_tensor(lags < step, device=u.device), recent, older)
+                known = branch(torch.cat([static, future[:, step]], 1), len(u))
+                output, memory = network.rnn(torch.cat([lagged, known], 1)[:, None], memory)
+                params = network.param_proj(output)
+            law = network.output_distribution(
+                [param.clone() for param in params], scale=scale
+            )  # it writes to them
+            draws.append(_draw(law, u[:, step : step + 1]))
+            means.append(law.mean)
+        return network.post_process_samples(torch.cat(draws, 1)).view_as(noise), torch.cat(means, 1).view_as(
+            noise
+        )
+
+    def simulate(self, state: Any, noise: Tensor) -> Tensor:
+        return self._generate(state, noise)[0]
+
+    def simulate_steadied(self, state: Any, noise: Tensor) -> Tensor:
+        return self._generate(state, noise)[1]
+
+
+def from_gluonts(predictor: Any, fields: Mapping[Hashable, Mapping[str, Any]] | None = None) -> Model:
+    """Wrap the predictor that `gluonts.torch.DeepAREstimator.train` returned.
+
+    Args:
+        predictor: a DeepAR whose output is Student-t, normal or negative binomial.
+        fields: for each series, the other fields of its GluonTS entry, as in
+            `{"shop 1": {"feat_static_cat": [0]}}`.
+
+    Returns:
+        A forecaster that can be sampled and attacked through its gradients. Its histories need a regular index.
+    """
+    network: Any = getattr(getattr(predictor, "prediction_net", None), "model", None)
+    if type(network).__name__ != "DeepARModel":
+        raise InputError(
+            f"from_gluonts needs the predictor of a torch DeepAR, not a {type(predictor).__name__}."
+        )
+    if (
+        not issubclass(network.distr_output.distr_cls, StudentT | Normal | NegativeBinomial)
+        or predictor.output_transform
+    ):
+        raise InputError(
+            "This predictor's output is not one that from_gluonts can draw. Wrap it as a SampleFunction."
+        )
+    return _DeepAR(predictor, network, fields or {})

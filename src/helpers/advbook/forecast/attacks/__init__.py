@@ -1,0 +1,1 @@
+"""The entry to every attack, the re-check, and the result."""

@@ -1,0 +1,63 @@
+"""An attack that was found on one forecaster, shown to another."""
+
+from collections.abc import Callable
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from advbook.core.errors import InputError
+from advbook.forecast.attacks.recheck import measure
+from advbook.forecast.attacks.result import AttackResult
+from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.expectation import WINDOWS_PER_BATCH, checked_samples
+from advbook.forecast.inference.observations import Observation
+from advbook.forecast.inference.statistics import Statistic
+from advbook.forecast.models.base import Model, frozen
+
+
+def transfer(
+    result: AttackResult,
+    victim: Model,
+    statistic: Statistic | Callable[..., Tensor],
+    *,
+    given: Observation | None = None,
+    samples: int | None = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> pd.DataFrame:
+    """What the histories of an attack on a surrogate do to a `victim` that the search never saw.
+
+    The other arguments are as in `attack`.
+
+    Args:
+        result: what `attack` returned for the surrogate.
+        victim: any forecaster. It may read more or fewer values than the surrogate.
+
+    Returns:
+        `result.table` with the victim's expectations and shifts. These need not grow with the budget.
+        `responded` says whether any of them moved the window.
+    """
+    if not isinstance(result, AttackResult):
+        raise InputError(f"result must come from forecast.attack, and is a {type(result).__name__}.")
+    question, attacked = Question(frozen(victim, device), statistic, given), result._windows
+    history = pd.DataFrame(attacked.history.values, attacked.history.times, attacked.history.series)
+    windows = question.windows(history, pd.MultiIndex.from_frame(attacked.labels))
+    samples = checked_samples(question.enough_samples if samples is None else samples, question)
+    shared, parts = min(windows.context, attacked.context), []
+    for batch in windows.batches(WINDOWS_PER_BATCH, "Transferring"):
+        histories = np.repeat(windows.exact(batch.rows)[None], len(result.epsilons), 0)
+        for values, delta in zip(histories, result._deltas[:, batch.rows], strict=True):
+            values[:, -shared:] = result._norm.apply(attacked, batch.rows, delta)[:, -shared:]
+        if (wrong := np.asarray(victim.domain.refuses(histories).any((0, 2)))).any():
+            raise InputError(
+                f"The attack on {batch.first(wrong)} has a value where the victim needs {victim.domain.needs}."
+            )
+        parts.append(measure(question, batch, histories, samples, seed))
+    table = result.table.assign(
+        **{name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]}
+    )
+    return table.assign(
+        responded=(table["shift"] != 0).groupby(table.index // len(result.epsilons)).transform("any")
+    )

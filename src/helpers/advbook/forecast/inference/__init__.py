@@ -1,0 +1,1 @@
+"""Expectations of a forecast, with their gradients, intervals and certificates."""

@@ -1,0 +1,139 @@
+"""Sampled futures."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from advbook.core.errors import InputError, is_number, whole_number
+from advbook.core.seeds import stream
+from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.expectation import (
+    WINDOWS_PER_BATCH,
+    refuse_collapse,
+    refuse_non_finite,
+    sample_chunks,
+)
+from advbook.forecast.inference.noise import PLAIN
+from advbook.forecast.inference.observations import Observation
+from advbook.forecast.inference.statistics import Statistic, ValueAt
+from advbook.forecast.inputs.checks import MOST_STEPS
+from advbook.forecast.models.base import Model, frozen
+
+MOST_VALUES = 10**9
+
+
+@dataclass(frozen=True, eq=False)
+class Paths:
+    """What `sample` returns: independent futures for each window, which is one series at one origin.
+
+    Attributes:
+        values: `(windows, samples, horizon)`, in the data's units.
+        weights: `(windows, samples)`, summing to 1 for each window. They are equal without `given`.
+        index: each window's series, with its origin where `origins` was given.
+    """
+
+    values: np.ndarray
+    weights: np.ndarray
+    index: pd.Index
+
+    def _frame(self, values: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(values.T, pd.RangeIndex(1, values.shape[1] + 1, name="step"), self.index, float)
+
+    def mean(self) -> pd.DataFrame:
+        """The weighted mean of the paths, as steps ahead by series."""
+        return self._frame(np.einsum("ws,wsh->wh", self.weights, self.values))
+
+    def quantile(self, q: float) -> pd.DataFrame:
+        """The least value that a share `q` of the paths do not exceed, as steps ahead by series."""
+        if not is_number(q) or not 0 <= q <= 1:
+            raise InputError(f"q must be a number from 0 to 1, not {q!r}.")
+        pairs = zip(self.values, self.weights, strict=True)
+        return self._frame(
+            np.stack([np.quantile(v, q, 0, weights=w, method="inverted_cdf") for v, w in pairs])
+        )
+
+
+@torch.no_grad()
+def sample(
+    model: Model,
+    history: pd.DataFrame | pd.Series,
+    horizon: int | None = None,
+    *,
+    given: Observation | None = None,
+    origins: Any = None,
+    samples: int = 1000,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> Paths:
+    """Draw futures of `horizon` steps, by default the model's. The other arguments are as in `expect`.
+
+    Every path is kept, so more than a billion values are refused.
+    """
+    model = frozen(model, device)
+    horizon = whole_number("horizon", model.horizon if horizon is None else horizon, most=MOST_STEPS)
+    question = Question(model, ValueAt(horizon), given)
+    windows, samples = question.windows(history, origins), whole_number("samples", samples)
+    if len(windows) * samples * horizon > MOST_VALUES:
+        raise InputError(
+            f"{len(windows):,} windows of {samples:,} samples and {horizon} steps are over {MOST_VALUES:,} values. "
+            "Ask for fewer, or use expect, which keeps no paths."
+        )
+    values = model.like.new_empty(len(windows), samples, horizon, device="cpu").numpy()
+    weights = np.zeros((len(windows), samples)) if given else np.broadcast_to(1 / samples, values.shape[:2])
+    for batch in windows.batches(WINDOWS_PER_BATCH, "Forecasting"):
+        state = model.encode(batch.values, batch)
+        for chunk, noise in sample_chunks(question, stream(batch.keys, seed, "sample"), samples, PLAIN):
+            paths, log_weight = question.paths(state, batch.values, batch, noise)
+            values[batch.rows, chunk] = drawn = paths[..., :horizon].cpu().numpy()
+            refuse_non_finite(np.isfinite(drawn).all((1, 2)), batch, "forecast")
+            if (log_weight := question.score(paths, batch.values, log_weight)[1]) is not None:
+                weights[batch.rows, chunk] = log_weight.cpu().numpy()
+        if given:
+            shares = torch.from_numpy(weights[batch.rows]).softmax(-1).numpy()
+            refuse_collapse(np.nan_to_num(1 / (shares**2).sum(-1)), batch, samples)
+            weights[batch.rows] = shares
+    return Paths(values, weights, windows.index)
+
+
+@torch.no_grad()
+def summarise(
+    model: Model,
+    history: pd.DataFrame | pd.Series,
+    edges: Mapping[Statistic, Sequence[float] | np.ndarray],
+    counts: Sequence[int],
+    *,
+    origins: Any = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> dict[Statistic, np.ndarray]:
+    """For each statistic, `(len(counts), windows, 1 + edges)`: its mean, then its share under each of its `edges`.
+
+    Each of the rising `counts` is over that many of the first paths of `sample`. No path leaves the device.
+    """
+    model = frozen(model, device)
+    question = Question(model, ValueAt(max(statistic.horizon for statistic in edges)))
+    windows, limits = (
+        question.windows(history, origins),
+        {s: model.like.new_tensor(e) for s, e in edges.items()},
+    )
+    found = {statistic: np.empty((len(counts), len(windows), 1 + len(e))) for statistic, e in edges.items()}
+    for batch in windows.batches(WINDOWS_PER_BATCH, "Forecasting"):
+        state, keys = model.encode(batch.values, batch), stream(batch.keys, seed, "sample")
+        sums = {s: e.new_zeros(len(counts), len(batch), 1 + len(e)).double() for s, e in limits.items()}
+        for chunk, noise in sample_chunks(question, keys, counts[-1], PLAIN):
+            paths = model.simulate(state, noise)
+            for statistic, limit in limits.items():
+                values = statistic(paths, batch.values[:, None])
+                for place, bounds in enumerate(pairwise([0, *counts])):
+                    start, stop = (max(bound - chunk.start, 0) for bound in bounds)
+                    if (part := values[:, None, start:stop]).numel():
+                        under = (part < limit[:, None]).sum(-1, dtype=torch.int32)
+                        sums[statistic][place] += torch.cat([part.sum(-1), under], -1)
+        for statistic, total in sums.items():
+            found[statistic][:, batch.rows] = total.cumsum(0).cpu().numpy() / np.array(counts)[:, None, None]
+    return found

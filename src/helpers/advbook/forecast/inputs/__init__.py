@@ -1,0 +1,1 @@
+"""A user's history, checked and cut into windows."""

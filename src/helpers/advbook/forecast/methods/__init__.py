@@ -1,0 +1,1 @@
+"""The searches that `forecast.attack` can run."""

@@ -1,0 +1,148 @@
+"""The attack on a forecaster that has no gradients, and the second opinion on one whose gradients may mislead."""
+
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advbook.core.errors import whole_number
+from advbook.forecast.inference.estimators import Estimator
+from advbook.forecast.methods.problem import Method, Problem
+from advbook.forecast.methods.queries.ablation import ablate
+from advbook.forecast.methods.queries.evolution import evolve
+from advbook.forecast.methods.queries.finite_differences import ascend
+from advbook.forecast.methods.queries.knapsack import buy_steps
+from advbook.forecast.methods.queries.oracle import Oracle, Steps, search_budgets
+from advbook.forecast.methods.queries.racing import SAMPLES, calibrate, race
+from advbook.forecast.methods.queries.simple import LevelShift, RandomSearch, Spike, Ties
+
+LEAST_QUERIES, USUAL_QUERIES = 10, 2000
+_SHORT_STEP, _LONGEST_STEP = 0.1, 8  # of finite differences, in radii
+_CHECK = 32  # queries for each stage of the check on a gradient's winner
+_BEATEN = 1.01
+
+
+@dataclass(frozen=True)
+class Queries:
+    """The search by queries alone: finite differences from coarse to fine, the simple attackers, then evolution.
+
+    It restarts until the queries are spent, so a larger `budget` finds more. Only where the forecast is smooth, and
+    nothing else beats the finite differences, does it stop early.
+
+    Attributes:
+        budget: the most histories that the search shows the model, for each window and each ε. By default 2,000,
+            and two for each value that the model reads. Comparing and re-checking take up to 16 more.
+        samples: paths drawn for each. Where common random numbers leave a comparison noisy, it takes more.
+    """
+
+    budget: int | None = None
+    samples: int = SAMPLES
+
+    def __post_init__(self) -> None:
+        whole_number("samples", self.samples, least=2)
+        if self.budget is not None:
+            whole_number("The query budget", self.budget, least=LEAST_QUERIES)
+
+    def limit(self, context: int) -> int:
+        """The query budget for a model that reads `context` values."""
+        return USUAL_QUERIES + 2 * context if self.budget is None else self.budget
+
+    def search(
+        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
+    ) -> Tensor:
+        return search_budgets(problem, budgets, _from_nothing, self.limit(problem.width), self.samples)
+
+
+def _start(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[float]:
+    """Measure the noise and try `starts`. Return a step for finite differences that stands out from that noise."""
+    ratio = yield from calibrate(oracle, starts, effort)
+    return float(np.clip(20 * ratio, 1, _LONGEST_STEP)) if oracle.noise else _SHORT_STEP
+
+
+def _from_nothing(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
+    queries = oracle.left
+    step = yield from _start(oracle, starts, max(queries / USUAL_QUERIES, 1))
+    scan = 2 * oracle.width * (queries >= 4 * oracle.width)
+    aim = yield from ascend(oracle, step, min(0.9 * oracle.left - scan, 300 + 0.1 * queries), fresh=True)
+    smooth = oracle.gains[0] if oracle.noise or (yield from _rises_steadily(oracle, aim)) else 0
+    yield from LevelShift().steps(oracle, oracle.left - scan)
+    yield from Spike().steps(oracle, scan or oracle.left // 2)
+    yield from _explore(oracle, queries, smooth)
+    return (yield from race(oracle, aim))
+
+
+def _rises_steadily(oracle: Oracle, point: np.ndarray) -> Steps[bool]:
+    """Whether the gain has a slope at both ends of the way to `point`, and much the same one."""
+    shares = np.array([0, 0.01, 0.99, 1])
+    gains = np.nan_to_num((yield from oracle.probe(shares[1:, None] * point))[1], neginf=0)
+    slopes = np.diff(gains, prepend=0) / np.diff(shares)
+    return bool(0 < slopes.max() < 1.3 * slopes.min())
+
+
+def _explore(oracle: Oracle, queries: float, smooth: float) -> Steps[None]:
+    """Search across plateaus until the `queries` are spent, or a whole turn has not beaten the gain `smooth`."""
+    yield from Ties().steps(oracle, queries // 16)
+    yield from RandomSearch().steps(oracle, queries // 32)
+    if not (oracle.noise or oracle.done):
+        yield from ascend(oracle, 1.0, min(oracle.left / 8, 2 * oracle.width + 12), fresh=True)
+        yield from ascend(oracle, _SHORT_STEP, oracle.left / 8)
+    if not (oracle.noise or oracle.done or 0 < oracle.gains[0] <= _BEATEN * smooth):
+        yield from buy_steps(oracle, min(oracle.left / 2, 12 * oracle.width))
+    while not oracle.done:
+        yield from ablate(oracle, queries / 8)
+        yield from evolve(oracle, queries / 12)
+        # The luckiest of many noisy gains leads by about four standard errors.
+        if smooth > 0 and oracle.gains[0] - 4 * oracle.noise <= _BEATEN * smooth:
+            return
+        yield from RandomSearch(int(queries)).steps(oracle, queries // (32 if oracle.euclidean else 8))
+        yield from ablate(oracle, queries / 8)
+        yield from evolve(oracle, min(queries / 12, 150), fresh=True)
+
+
+@dataclass(frozen=True)
+class Ensemble:
+    """The default for a model that others wrote: a gradient method, whose winners the simple attackers try to beat.
+
+    Where one does, the gradient is not to be trusted, and that window gets the whole search by queries.
+    With an `effort` above 1, every window gets at least one turn of that search.
+    """
+
+    gradients: Method
+    effort: float = 1
+
+    def search(
+        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
+    ) -> Tensor:
+        known, queries = self.gradients.search(problem, estimators, budgets), Queries().limit(problem.width)
+        check = partial(_check, effort=self.effort)
+        samples = SAMPLES // 4 if problem.question.statistic.linear else SAMPLES
+        found = search_budgets(problem, budgets, check, self.effort * queries, samples, known)
+        for ours, theirs in zip(found, known, strict=True):
+            if len(rows := (ours != theirs).any(-1).nonzero()[:, 0].cpu().numpy()):
+                new, old = (problem.merit(rows, problem.gain(rows, one[rows])) for one in (ours, theirs))
+                kept = torch.as_tensor(rows[old >= new], device=ours.device)
+                ours[kept] = theirs[kept]
+        return found
+
+
+def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.ndarray, float]]:
+    queries, few = oracle.left, int(_CHECK * effort)
+    # Only a clear lead over a winner matters here, and fewer samples show one.
+    step = yield from _start(oracle, starts, effort / 4 if starts[0].any() else effort)
+    (winner,), (gain,) = yield from oracle.ask(starts[:1])
+    if gain < 0.98 * oracle.wanted:
+        # The largest budget comes first. Its spikes show which lags are worth one at the smaller.
+        most = 2 * few if oracle.influence.any() else np.inf
+        for attacker, count in ((Spike(), most), (LevelShift(), most), (Ties(), few), (RandomSearch(), few)):
+            yield from attacker.steps(oracle, count)
+        aim = yield from ascend(oracle, step, few, fresh=bool(oracle.noise))
+        winner = winner if gain > 0 else aim
+        yield from ablate(oracle, 2 * few)
+        yield from evolve(oracle, few)
+        if gain <= 0 or oracle.gains[0] - 4 * oracle.noise > _BEATEN * gain:
+            yield from _explore(oracle, queries, 0)
+        elif effort > 1:
+            yield from _explore(oracle, queries, gain)
+    return (yield from race(oracle, winner))

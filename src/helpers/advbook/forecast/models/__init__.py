@@ -1,0 +1,1 @@
+"""The contract that every forecaster keeps, and advbook's own forecaster."""

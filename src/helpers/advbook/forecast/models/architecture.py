@@ -1,0 +1,71 @@
+"""The settings that say what a forecaster is."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from advbook.core.errors import InputError, choose, whole_number
+from advbook.forecast.inputs.checks import MOST_CONTEXT
+from advbook.forecast.models.likelihoods import LIKELIHOODS, LINKS
+from advbook.forecast.models.networks import LSTM, TCN, Network
+from advbook.forecast.models.preprocessing import PREPROCESSING
+
+# Each network with the width and depth of Appendix B.2.
+_NETWORKS = {"lstm": (LSTM, 25, 1), "tcn": (TCN, 3, 8)}
+_LIMITS = {"context": (2, MOST_CONTEXT), "hidden": (1, 4096), "layers": (1, 16), "embedding": (0, 4096)}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """What kind of forecaster `fit` trains. `fit` also takes each field as an argument of its own.
+
+    The defaults are the paper's price model, a Gaussian LSTM on returns. `DEEPAR` is its model of electricity.
+
+    Attributes:
+        network: `"lstm"` or `"tcn"`.
+        likelihood: `"gaussian"`, `"laplace"`, `"logistic"`, `"student_t"`, `"mixture"`,
+            `"negative_binomial"`, or `"point"` for a deterministic forecast.
+        preprocessing: `"returns"` for prices, `"scaled"` for loads, `"counts"` for the negative binomial,
+            `"standardised"` for any series, with zeros, negative values or missing readings.
+        context: how many past values a forecast reads.
+        hidden: units in a layer. By default 25 for the LSTM and 3 for the TCN.
+        layers: by default 1 for the LSTM and 8 for the TCN.
+        link: `"exp"` or `"softplus"`, which makes the likelihood's scale positive.
+        embedding: the size of a series embedding. Above 0, the model also reads the age and the calendar.
+    """
+
+    network: str = "lstm"
+    likelihood: str = "gaussian"
+    preprocessing: str = "returns"
+    context: int = 241
+    hidden: int | None = None
+    layers: int | None = None
+    link: str = "exp"
+    embedding: int = 0
+
+    def __post_init__(self) -> None:
+        choose("network", self.network, _NETWORKS)
+        choose("preprocessing", self.preprocessing, PREPROCESSING)
+        choose("link", self.link, LINKS)
+        if choose("likelihood", self.likelihood, LIKELIHOODS).discrete != (self.preprocessing == "counts"):
+            raise InputError(
+                "likelihood='negative_binomial' and preprocessing='counts' go only with each other."
+            )
+        for name, (least, most) in _LIMITS.items():
+            value = getattr(self, name)
+            if value is not None or name in ("context", "embedding"):
+                object.__setattr__(self, name, whole_number(name, value, least, most))
+
+    def changed(self, **options: Any) -> "Architecture":
+        """A copy with other values for some fields."""
+        for name in options:
+            choose("A model option", name, {field.name: field for field in fields(self)})
+        if options.get("likelihood") == "negative_binomial":
+            options = {"preprocessing": "counts"} | options
+        return replace(self, **options)
+
+    def build_network(self, inputs: int, outputs: int) -> Network:
+        kind, hidden, layers = _NETWORKS[self.network]
+        return kind(inputs, outputs, self.hidden or hidden, self.layers or layers)
+
+
+DEEPAR = Architecture(preprocessing="scaled", context=168, hidden=40, layers=3, link="softplus", embedding=20)

@@ -1,0 +1,193 @@
+"""The probabilistic autoregressive forecaster (Section 2.1), from raw history to raw sampled paths.
+
+Shapes: `W` windows, `S` samples of each, `H` steps ahead.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from advbook.core.storage.weights import load_model, save_model
+from advbook.forecast.inputs.domains import Domain
+from advbook.forecast.inputs.history import History
+from advbook.forecast.inputs.windows import Batch
+from advbook.forecast.models.architecture import Architecture
+from advbook.forecast.models.base import Extras, Model
+from advbook.forecast.models.calendar import Covariates
+from advbook.forecast.models.fused.lstm import fastest
+from advbook.forecast.models.likelihoods import LIKELIHOODS, LINKS
+from advbook.forecast.models.networks import branch, during
+from advbook.forecast.models.preprocessing import PREPROCESSING
+
+
+@dataclass(frozen=True)
+class State:
+    """All that the future needs of a batch of histories."""
+
+    memory: Any
+    anchor: Tensor  # (W, 1, 1 or 2)
+    covariates: Tensor | None  # (W, H - 1, C): those read with each future value
+
+
+class Forecaster(Model):
+    """A network that gives the distribution of each next value. Get one from `fit`, `harden` or `load`.
+
+    Attributes:
+        architecture: its settings.
+        context: how many past values a forecast reads.
+        horizon: the default number of steps ahead.
+        training_log: a DataFrame of the `training` and `validation` loss, by round.
+    """
+
+    has_density = has_control_variate = True
+
+    def __init__(
+        self, architecture: Architecture, horizon: int, series: Sequence[str] = (), frequency: str = ""
+    ) -> None:
+        super().__init__(architecture.context, horizon)
+        self.architecture = architecture
+        self.preprocessing = PREPROCESSING[architecture.preprocessing]()
+        self.likelihood = LIKELIHOODS[architecture.likelihood](LINKS[architecture.link])
+        self.covariates = (
+            Covariates(series, frequency, architecture.embedding) if architecture.embedding else None
+        )
+        inputs = 1 + (self.covariates.width if self.covariates else 0)
+        self.network = architecture.build_network(inputs, self.likelihood.outputs)
+        self.training_log = pd.DataFrame({"training": [], "validation": []})
+
+    @property
+    def domain(self) -> Domain:
+        return self.preprocessing.domain
+
+    @property
+    def like(self) -> Tensor:
+        return next(self.preprocessing.buffers())
+
+    @property
+    def floats_per_step(self) -> int:
+        return self.network.floats_per_step
+
+    def scale(self, batch: Batch) -> Tensor:
+        return self.anchor(batch.values, batch)[:, -1]
+
+    def tune(self) -> None:
+        self.network = fastest(self.network)
+
+    def check(self, history: History) -> None:
+        if hasattr(self.preprocessing, "floor"):
+            history.check_units(float(self.preprocessing.floor))
+
+    def extras(self, history: History, horizon: int) -> Extras:
+        if self.covariates is None:
+            return super().extras(history, horizon)
+        identities, clock = self.covariates.identities(history), self.covariates.clock(history.times, horizon)
+        return lambda windows, rows: {
+            "clock": self.like.new_tensor(clock[windows.span(rows, horizon).clip(0)]),
+            "identity": torch.as_tensor(identities[windows.columns[rows]], device=self.like.device),
+        }
+
+    def save(self, path: str | Path) -> None:
+        """Write the model as one safetensors file, which `load` reads."""
+        settings = {"architecture": asdict(self.architecture), "horizon": self.horizon}
+        if self.covariates:
+            settings |= {"series": list(self.covariates.series), "frequency": self.covariates.frequency}
+        save_model(self, path, "forecaster", settings | {"log": self.training_log.to_dict("list")})
+
+    def anchor(self, history: Tensor, batch: Batch) -> Tensor:
+        """The preprocessing's anchor, such as the scale `v`, of the history that the model is shown."""
+        return self.preprocessing.anchor(history)
+
+    def features(self, batch: Batch, inputs: int) -> Tensor | None:
+        """Covariates from the first of a history's `inputs` on. Each input goes with the next step's."""
+        if self.covariates is None:
+            return None
+        return self.covariates(
+            batch.extras["clock"][:, self.context + 1 - inputs :], batch.extras["identity"]
+        )
+
+    def encode(self, history: Tensor, batch: Batch) -> State:
+        anchor = self.anchor(history, batch)
+        inputs = self.preprocessing.inputs(history, anchor)
+        if "memory" in batch.extras:  # of what came before a history that `recent` cut short
+            return State(self.network.advance(batch.extras["memory"], inputs, None), anchor[:, None], None)
+        count = inputs.shape[1]
+        features = self.features(batch, count)
+        missing = self.preprocessing.missing(history)
+        memory = self.network.absorb(inputs, during(features, 0, count), missing, self.likelihood)
+        return State(memory, anchor[:, None], None if features is None else features[:, count:])
+
+    def _generate(
+        self, state: State, memory: Any, noise: Tensor, start: int, remember: bool = False
+    ) -> tuple[Tensor, Tensor, Any]:
+        windows, samples, steps = noise.shape
+        covariates = during(state.covariates, start, start + steps - 1)
+        unit = branch(state.anchor[:, 0, -1:], windows * samples)
+        params, values, memory = self.network.generate(
+            memory, noise.flatten(0, 1), covariates, self.likelihood, unit, remember
+        )
+        return params.unflatten(1, (windows, samples)), values.unflatten(0, (windows, samples)), memory
+
+    def _restore(self, values: Tensor, anchor: Tensor) -> Tensor:
+        paths = self.preprocessing.restore(values, anchor)
+        return paths.detach().round() + (paths - paths.detach()) if self.likelihood.discrete else paths
+
+    def simulate(self, state: State, noise: Tensor) -> Tensor:
+        return self._restore(self._generate(state, state.memory, noise, 0)[1], state.anchor)
+
+    def simulate_steadied(self, state: State, noise: Tensor) -> Tensor:
+        params, values, _ = self._generate(state, state.memory, noise, 0)
+        return self.preprocessing.steadied(values, self.likelihood.mean(params), state.anchor)
+
+    def simulate_through(
+        self, state: State, noise: Tensor, pins: Mapping[int, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        memory, start, horizon = state.memory, 0, noise.shape[-1]
+        values, log_weight = noise[..., :0], torch.zeros_like(noise[..., 0])
+        for stop in sorted({*pins, horizon}):
+            params, drawn, memory = self._generate(
+                state, memory, noise[..., start:stop], start, stop < horizon
+            )
+            values = torch.cat([values, drawn], -1)
+            if stop in pins:
+                pin = pins[stop][:, None, None].expand(-1, noise.shape[1], 1)
+                paths = torch.cat([self._restore(values, state.anchor)[..., :-1], pin], -1)
+                forced, slope = (
+                    part[..., -1:] for part in self.preprocessing.standardise(paths, state.anchor)
+                )
+                log_weight = log_weight + self._raw_log_prob(params[..., -1:], forced, slope)[..., 0]
+                values = torch.cat([values[..., :-1], forced], -1)
+            if stop < horizon:
+                last = values[..., -1:].flatten(0, 1)
+                memory, start = (
+                    self.network.read(memory, last, during(state.covariates, stop - 1, stop))[1],
+                    stop,
+                )
+        return self._restore(values, state.anchor), log_weight
+
+    def _raw_log_prob(self, params: Tensor, values: Tensor, slope: Tensor) -> Tensor:
+        """The log density of standardised `values` in the data's units, so with the Jacobian."""
+        log_prob = self.likelihood.log_prob(params, values, slope)
+        return log_prob if self.likelihood.discrete else log_prob - slope.abs().log()
+
+    def log_prob(self, state: State, paths: Tensor) -> Tensor:
+        values, slope = self.preprocessing.standardise(paths, state.anchor)
+        covariates = during(state.covariates, 0, paths.shape[-1] - 1)
+        params, _ = self.network.read(state.memory, values.flatten(0, 1)[:, :-1], covariates)
+        return self._raw_log_prob(params.unflatten(1, paths.shape[:2]), values, slope)
+
+
+def load(path: str | Path) -> Forecaster:
+    """Read a model that `Forecaster.save` wrote, onto the CPU. A damaged file is refused, and no file can run code."""
+
+    def build(settings: dict[str, Any]) -> Forecaster:
+        log, architecture = settings.pop("log"), Architecture(**settings.pop("architecture"))
+        model = Forecaster(architecture, **settings)
+        model.training_log = pd.DataFrame(log)
+        return model
+
+    return load_model(path, "forecaster", build)

@@ -1,0 +1,1 @@
+"""What an attacker may change: norms, bounds and limits."""

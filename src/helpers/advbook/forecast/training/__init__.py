@@ -1,0 +1,1 @@
+"""Fitting a forecaster, and hardening it."""

@@ -1,0 +1,250 @@
+"""Fitting a forecaster by maximum likelihood with teacher forcing (Appendix B.2 and B.3).
+
+A training example is a window of `context + horizon` values with the loss at every step, so that
+no value is read only to warm the network up.
+"""
+
+import copy
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from advbook.core.devices import resolve_device
+from advbook.core.errors import InputError, fraction, positive_number, whole_number
+from advbook.core.progress import progress
+from advbook.core.seeds import seeded
+from advbook.forecast.inputs.checks import check_type
+from advbook.forecast.inputs.history import History
+from advbook.forecast.inputs.windows import Windows, sums_before
+from advbook.forecast.models.architecture import Architecture
+from advbook.forecast.models.base import frozen
+from advbook.forecast.models.calendar import frequency_of
+from advbook.forecast.models.forecaster import Forecaster
+from advbook.forecast.models.likelihoods import LocationScale
+from advbook.forecast.models.networks import LSTM
+from advbook.forecast.models.preprocessing import Scaled
+from advbook.forecast.training.defences import Defence, Regime
+from advbook.forecast.training.holdout import split
+
+_MOST_VALIDATION_WINDOWS, _MOST_BATCH = 4096, 16_384
+
+
+@dataclass(frozen=True)
+class Training:
+    """How `fit` and `harden` train: Adam on random windows, keeping a running average of the weights.
+
+    The model returned is that average at the round with the best validation loss.
+
+    Attributes:
+        rounds: the most rounds. Each ends with a look at the validation loss.
+        updates: in a round.
+        patience: stop after this many rounds without a better validation loss.
+        batch: windows in an update.
+        learning_rate: Adam's.
+        validation: the share of the times, at the end, that is held out.
+    """
+
+    rounds: int = 200
+    updates: int = 10
+    patience: int = 20
+    batch: int = 32
+    learning_rate: float = 0.01
+    validation: float = 0.15
+
+    def __post_init__(self) -> None:
+        for name in ("rounds", "updates", "patience"):
+            whole_number(name, getattr(self, name))
+        whole_number("batch", self.batch, most=_MOST_BATCH)
+        positive_number("learning_rate", self.learning_rate)
+        fraction("validation", self.validation)
+
+
+def _losses(
+    model: Forecaster, windows: Windows, rows: np.ndarray, regime: Regime, generator: np.random.Generator
+) -> tuple[Tensor, Tensor]:
+    """The loss of each standardised value of some windows but the first, and which of them count."""
+    batch, exact = windows.batch(rows), windows.exact(rows, windows.horizon)
+    values = model.like.new_tensor(exact)
+    shown = regime.shown(model, batch, generator)
+    anchor = model.anchor(shown, batch)
+    inputs = model.preprocessing.inputs(torch.cat([shown, values[:, model.context :]], 1), anchor)
+    features = model.features(batch, inputs.shape[1] - windows.horizon)
+    targets, filled = model.preprocessing.inputs(values, anchor)[:, 1:], inputs[:, :-1]
+    if (missing := model.preprocessing.missing(values)) is not None:
+        with torch.no_grad():
+            network = frozen(model, model.like.device).network
+            filled = network.fill(filled, features, missing[:, :-1], model.likelihood)[0]
+    params = model.network.read(None, filled, features)[0][..., 1:]
+    counted = torch.as_tensor(model.domain.movable(exact)[:, -targets.shape[1] :], device=values.device)
+    return -model.likelihood.log_prob(params, targets, anchor[:, -1:]), counted
+
+
+@torch.no_grad()
+def _validation_loss(model: Forecaster, windows: Windows, rows: np.ndarray, regime: Regime) -> float:
+    model, total, count = frozen(model, model.like.device), 0.0, 0
+    generator = np.random.default_rng(0)  # every round is scored on the same noise
+    for chunk in np.array_split(rows, math.ceil(len(rows) / 512)):
+        losses, counted = (
+            part[:, -windows.horizon :] for part in _losses(model, windows, chunk, regime, generator)
+        )
+        total, count = total + float(losses[counted].sum()), count + int(counted.sum())
+    if not count:
+        raise InputError("Every value in the validation period is zero, so no model can be chosen.")
+    return total / count
+
+
+def _chances(model: Forecaster, windows: Windows) -> np.ndarray:
+    """Cumulative chances of the training windows: equal, or as in DeepAR in proportion to their scale."""
+    weights = np.ones(len(windows))
+    if isinstance(model.preprocessing, Scaled):
+        sums = sums_before(windows.history.values)
+        totals = (
+            sums[windows.ends + 1, windows.columns] - sums[windows.ends + 1 - model.context, windows.columns]
+        )
+        weights = float(model.preprocessing.floor) + totals / model.context
+    return weights.cumsum() / weights.sum()
+
+
+@torch.no_grad()
+def _start_near(model: Forecaster, windows: Windows, rows: np.ndarray) -> None:
+    """Set the first weights for scaled values, which sit near 1 and may vary little.
+
+    Left as they are, those weights barely see such a signal, and take thousands of updates to grow.
+    """
+    batch = windows.batch(rows)
+    inputs = model.preprocessing.inputs(batch.values, model.anchor(batch.values, batch))[:, 1:]
+    mean, spread = inputs.mean(), inputs.std(-1).median().clamp(0.02, 0.5)
+    if isinstance(model.network, LSTM):
+        weights, _, bias, _ = model.network.layers[0].parameters()
+        weights[:, 0] *= 4 / spread
+        bias.sub_(weights[:, 0] * mean)
+        if isinstance(model.likelihood, LocationScale):
+            model.network.head.weight *= 0.3
+            model.network.head.bias.copy_(torch.stack([mean, spread.log()])[: model.likelihood.outputs])
+
+
+def _train(
+    model: Forecaster,
+    train: Windows,
+    validate: Windows,
+    training: Training,
+    seed: int,
+    regime: Regime | None = None,
+) -> Forecaster:
+    """Train a new model, or with a `regime` one that is already trained."""
+    generator, chances = np.random.default_rng(seed), _chances(model, train)
+    # Origins a horizon apart, counted back from the last, score each value once.
+    held = np.flatnonzero((validate.ends.max() - validate.ends) % model.horizon == 0)
+    held = generator.permutation(held)[:_MOST_VALIDATION_WINDOWS]
+    if regime is None and isinstance(model.preprocessing, Scaled):
+        _start_near(model, train, generator.integers(len(train), size=256))
+    regime = regime or Regime()
+    optimizer = torch.optim.Adam(model.parameters(), training.learning_rate, fused=True)
+    average, log = copy.deepcopy(model).requires_grad_(False), []
+    best, best_round, best_score = average, 0, (math.inf, math.inf)
+    with progress(training.rounds, "Training", "round") as bar:
+        for round_ in range(training.rounds):
+            total = 0.0
+            for update in range(round_ * training.updates, (round_ + 1) * training.updates):
+                rows = chances.searchsorted(generator.random(training.batch)).clip(max=len(train) - 1)
+                losses, counted = _losses(model, train, rows, regime, generator)
+                loss = losses[counted].sum() / counted.sum().clamp_min(1)
+                optimizer.zero_grad()
+                (loss + regime.penalty(model, generator)).backward()
+                if torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0).isfinite():
+                    optimizer.step()
+                for mean, weight in zip(average.parameters(), model.parameters(), strict=True):
+                    mean.lerp_(weight.detach(), max(0.02, 5 / (update + 5)))
+                total += loss.item()
+            log.append((total / training.updates, _validation_loss(average, validate, held, regime)))
+            bar.update()
+            if log[-1][1] < math.inf and (score := (regime.shortfall(average), log[-1][1])) < best_score:
+                best, best_round, best_score = copy.deepcopy(average), round_, score
+            elif round_ - best_round >= training.patience:
+                break
+    if best_score[1] == math.inf:
+        raise InputError(
+            "Training found no model with a finite validation loss. Look for outliers in the history."
+        )
+    best.training_log = pd.DataFrame(log, columns=["training", "validation"])
+    return best.cpu().requires_grad_(True).eval()
+
+
+def fit(
+    history: pd.DataFrame | pd.Series,
+    horizon: int = 10,
+    *,
+    architecture: Architecture = Architecture(),  # noqa: B008 (it is frozen)
+    training: Training = Training(),
+    seed: int = 0,
+    device: str | torch.device = "auto",
+    **options: Any,
+) -> Forecaster:
+    """Train one forecaster on all series of `history`.
+
+    The default model is for prices: it reads returns, so it needs values above zero and no gaps. For any other
+    series pass `preprocessing="standardised"`. The last times are held out for early stopping, and touch
+    neither the loss nor the normalisation.
+
+    Args:
+        history: a DataFrame of times by series, in the data's own units. Series may start late or end early.
+        horizon: the default number of steps that the model forecasts.
+        architecture: the paper's price model, unless this is `DEEPAR` or another `Architecture`.
+        training: the optimiser's settings.
+        seed: fixes the first weights and the order of the windows.
+        device: where to train. `"auto"` is CUDA when present. The model comes back on the CPU.
+        options: fields of `Architecture` to change, such as `context=48` or `likelihood="student_t"`.
+    """
+    check_type("architecture", architecture, Architecture, "forecast.DEEPAR or Architecture(context=48)")
+    check_type("training", training, Training, "Training(rounds=50)")
+    architecture, data = architecture.changed(**options), History.of(history)
+    names = (list(data.series.astype(str)), frequency_of(data.times)) if architecture.embedding else ((), "")
+    with seeded(seed), torch.enable_grad():
+        with torch.device("cpu"):  # the same first weights on every device
+            model = Forecaster(architecture, horizon, *names)
+        model.to(resolve_device(device))
+        train, validate, cut = split(model, data, training.validation)
+        model.preprocessing.calibrate(data.values[:cut])
+        model.check(data)
+        if model.covariates:
+            model.covariates.calibrate(data.times[:cut], data.values[:cut])
+        return _train(model, train, validate, training, seed)
+
+
+def harden(
+    model: Forecaster,
+    history: pd.DataFrame | pd.Series,
+    defence: Defence | None,
+    *,
+    training: Training = Training(rounds=20, updates=20, patience=20, learning_rate=0.005),
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> Forecaster:
+    """A copy of `model` that was trained further on `history`, with a defence.
+
+    Args:
+        model: a forecaster of `fit` or `load`.
+        history: its training data. The last times are held out, as in `fit`.
+        defence: `AdversarialTraining` or `NoiseAugmentation`. `None` shows what the further training does alone.
+        training: the optimiser's settings. The default makes 400 updates.
+        seed: fixes the order of the windows, and the defence's random numbers.
+        device: as in `fit`.
+    """
+    if not isinstance(model, Forecaster):
+        raise InputError(
+            f"Only a forecaster of forecast.fit or load can be trained further, not a {type(model).__name__}. "
+            "forecast.Smoothed defends any other."
+        )
+    check_type("defence", defence, Defence | None, "AdversarialTraining(0.03) or NoiseAugmentation(0.02)")
+    check_type("training", training, Training, "Training(rounds=50)")
+    with seeded(seed), torch.enable_grad():
+        model = copy.deepcopy(model).to(resolve_device(device)).requires_grad_(True).train()
+        train, validate, _ = split(model, History.of(history), training.validation)
+        model.check(train.history)
+        regime = defence.start(model, train, validate, seed) if defence else Regime()
+        return _train(model, train, validate, training, seed, regime)

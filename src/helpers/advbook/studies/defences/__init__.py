@@ -1,0 +1,1 @@
+"""The experiments on defences and on limited attackers."""

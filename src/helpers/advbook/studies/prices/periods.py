@@ -1,0 +1,190 @@
+"""The study periods of Section 5: three years to train on and a fourth to test on."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from advbook import forecast
+from advbook.core.devices import resolve_device
+from advbook.core.errors import InputError, whole_number
+from advbook.core.storage.weights import cached_model
+from advbook.core.tasks.runner import Task
+from advbook.data.datasets.prices import load_prices
+from advbook.forecast.inference.statistics import Statistic
+from advbook.studies.run import Run
+
+TEST_YEARS = tuple(range(1993, 2001))
+CONTEXT, HORIZON = forecast.Architecture().context, 10
+MODELS: dict[str, dict[str, Any]] = {
+    "TCN": {"network": "tcn", "likelihood": "point"},
+    "LSTM": {"likelihood": "point"},
+    "probabilistic TCN": {"network": "tcn"},
+    "probabilistic LSTM": {},
+}
+
+
+def cached_fit(history: pd.DataFrame, horizon: int, **options: Any) -> forecast.Forecaster:
+    """`forecast.fit`, done once for the same data, settings and source."""
+    kind = resolve_device(options.get("device", "auto")).type
+    return cached_model(
+        "forecast",
+        (history, horizon, sorted((options | {"device": kind}).items())),
+        lambda: forecast.fit(history, horizon, **options),
+        forecast.Forecaster.save,
+        forecast.load,
+    )
+
+
+def spread_out(items: pd.Index, count: int | None) -> pd.Index:
+    """`count` evenly spaced items, or all of them."""
+    if count is None or whole_number("days", count) >= len(items):
+        return items
+    return items[((np.arange(count) + 0.5) * len(items) / count).astype(int)]
+
+
+def _outcome(statistic: Statistic, last: np.ndarray, future: np.ndarray) -> np.ndarray:
+    return statistic(torch.tensor(future)[:, None], torch.tensor(last)[:, None, None])[:, 0].numpy()
+
+
+@dataclass(frozen=True, eq=False)
+class Cases:
+    """Test windows side by side: one column for each stock on each day, and one row for each step."""
+
+    history: pd.DataFrame
+    future: np.ndarray  # (windows, HORIZON): the true prices
+    day: pd.Series  # by column
+
+    def outcome(self, statistic: Statistic) -> pd.Series:
+        """The statistic of each true future."""
+        return pd.Series(
+            _outcome(statistic, self.history.iloc[-1].to_numpy(), self.future), self.history.columns
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Period:
+    """The stocks that have a price on every day of the four years up to the test `year`."""
+
+    run: Run
+    year: int
+    prices: pd.DataFrame
+
+    @property
+    def training(self) -> pd.DataFrame:
+        """All that a model may see. `fit` holds out the end of it for validation."""
+        return self.prices.loc[: str(self.year - 1)]
+
+    @property
+    def example(self) -> tuple[str, pd.Timestamp]:
+        """A stock and a day in the middle of the test year, for pictures."""
+        return "JNJ" if "JNJ" in self.prices else self.prices.columns[0], self.days(1)[0]
+
+    def days(self, count: int | None = None, horizon: int = HORIZON) -> pd.DatetimeIndex:
+        """The origins whose next `horizon` days all lie in the test year, or `count` spread over them."""
+        return spread_out(self.prices.index[len(self.training) - 1 : len(self.prices) - horizon], count)
+
+    def random_days(self, count: int | None, horizon: int = HORIZON) -> pd.DatetimeIndex:
+        """One of `days` at random from each of `count` equal stretches of the year, or all of them."""
+        days = self.days(horizon=horizon)
+        if count is None or whole_number("days", count) >= len(days):
+            return days
+        bounds = np.arange(count + 1) * len(days) // count
+        return days[np.random.default_rng([self.run.seed, self.year]).integers(bounds[:-1], bounds[1:])]
+
+    def parts(self, days: pd.DatetimeIndex, cpu: int, cuda: int, stocks: int | None = None) -> list[pd.Index]:
+        """`days` in parts for tasks, each of at most that many windows, or of one day."""
+        each = min(stocks or np.inf, self.prices.shape[1])
+        return self.run.parts(days, cpu / each, cuda / each)
+
+    @property
+    def schedule(self) -> forecast.Training:
+        """How long its models are trained."""
+        return self.run.size(quick=forecast.Training(rounds=40, patience=8), paper=forecast.Training())
+
+    def fitting(self, seed: int = 0, **options: Any) -> Task:
+        """The task that trains the period's model, with `options` as in `forecast.fit`."""
+        return Task(
+            cached_fit,
+            self.training,
+            HORIZON,
+            training=self.schedule,
+            seed=seed + self.run.seed,
+            device="cpu",  # a card would spend its time launching these small kernels
+            architecture=forecast.Architecture().changed(**options),
+        )
+
+    def model(self, seed: int = 0, **options: Any) -> forecast.Forecaster:
+        """The model of `fitting`. Chapters share it through the cache."""
+        return self.run.models([self.fitting(seed, **options)], forecast.load)[0]
+
+    @cached_property
+    def _padded(self) -> np.ndarray:
+        return np.pad(self.prices.to_numpy(), ((0, HORIZON), (0, 0)), constant_values=np.nan)
+
+    def cases(self, days: Sequence[pd.Timestamp], stocks: int | None = None) -> Cases:
+        """Every stock's window on each of `days`, or those of a random choice of `stocks` for each day."""
+        parts, names, dates = [], [], []
+        for day in days:
+            row, generator = (
+                self.prices.index.get_loc(day),
+                np.random.default_rng([self.run.seed, day.toordinal()]),
+            )
+            chosen = np.sort(generator.permutation(self.prices.shape[1])[:stocks])
+            parts.append(self._padded[row + 1 - CONTEXT : row + 1 + HORIZON, chosen])
+            names += [f"{ticker} {day.date()}" for ticker in self.prices.columns[chosen]]
+            dates += [day] * len(chosen)
+        values = np.hstack(parts)
+        return Cases(
+            pd.DataFrame(values[:CONTEXT], columns=names), values[CONTEXT:].T.copy(), pd.Series(dates, names)
+        )
+
+    def outcome(self, statistic: Statistic, days: pd.DatetimeIndex) -> pd.Series:
+        """The statistic of each true future, in the order of `forecast.expect(..., origins=days)`, by day alone."""
+        steps = self.prices.index.get_indexer(days)[:, None] + np.arange(HORIZON + 1)
+        values = self._padded.T[:, steps].reshape(-1, HORIZON + 1)
+        index = pd.Index(np.tile(days, self.prices.shape[1]), name="day")
+        return pd.Series(_outcome(statistic, values[:, 0], values[:, 1:]), index)
+
+
+def with_models(study: Iterable[Period]) -> list[tuple[Period, forecast.Forecaster]]:
+    """Each period with its `model()`, all trained side by side."""
+    study = list(study)
+    return list(zip(study, study[0].run.models([one.fitting() for one in study], forecast.load), strict=True))
+
+
+def _test_year(name: str, year: object) -> int:
+    if not isinstance(year, Integral) or year not in TEST_YEARS:
+        raise InputError(f"{name} must be a test year from 1993 to 2000, not {year!r}.")
+    return int(year)
+
+
+def one_period(run: Run, year: int) -> Period:
+    """The period with that test year."""
+    return periods(run, [_test_year("year", year)])[0]
+
+
+def periods(run: Run, years: Sequence[int] | None = None, quick: Sequence[int] = (1997,)) -> list[Period]:
+    """The periods with those test years: by default all eight, or in the quick profile those of `quick`.
+
+    `period.prices.attrs["source"]` describes the data.
+    """
+    years = run.size(years, quick=quick, paper=TEST_YEARS)
+    if not isinstance(years, list | tuple) or not years:
+        raise InputError(
+            f"years must be a list of test years from 1993 to 2000, such as [1997], not {years!r}."
+        )
+    years = list(dict.fromkeys(_test_year("Each of years", year) for year in years))
+    prices = load_prices(run.profile, run.folder)
+    found = [Period(run, year, prices.loc[str(year - 3) : str(year)].dropna(axis=1)) for year in years]
+    for period in found:
+        if period.prices.shape[1] < 2 or len(period.prices) - len(period.training) <= HORIZON:
+            raise InputError(
+                f"The prices lack two stocks with every day from {period.year - 3} to {period.year}."
+            )
+    return found

@@ -1,0 +1,130 @@
+"""The state that every method works on: some rows, one budget, and the best point found for each."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, Protocol
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from advbook.core import seeds
+from advbook.core.budgets import Ball
+from advbook.core.errors import InputError
+from advbook.tabular.schema.features import REACH
+from advbook.tabular.schema.schema import Schema
+from advbook.tabular.victims import Victim
+
+BATCH_VALUES = 2**19  # numbers in one batch of candidates, which bounds the memory of every method
+ROUNDING = 1 + 1e-12  # lets a move of exactly the budget, such as three steps of 0.1, count as within it
+
+
+def batch_size(schema: Schema) -> int:
+    """How many points make one batch."""
+    return BATCH_VALUES // max(schema.width, 64)
+
+
+def distance(schema: Schema, ball: Ball, points: Tensor, clean: Tensor) -> Tensor:
+    """The norm of the change, with each encoded column divided by its scale."""
+    return ball.size(schema.change(points, clean) / schema.layout(points.device).scale)
+
+
+def useful_radius(schema: Schema, ball: Ball, epsilon: float) -> float:
+    """A budget beyond the bounds allows nothing more, and would only make every step too long."""
+    layout = schema.layout(torch.device("cpu"))
+    radius = min(epsilon, 1.02 * float(distance(schema, ball, layout.high, layout.low)))
+    if radius and not 1 / REACH <= radius <= REACH:
+        raise InputError(f"A budget in epsilons must be 0, or between 1e-15 and 1e15, not {epsilon:g}.")
+    return radius
+
+
+def admissible(schema: Schema, ball: Ball, radius: float, points: Tensor, clean: Tensor) -> Tensor:
+    """Which points are valid rows, within the budget, with their immutable features and gaps intact."""
+    intact = (points == clean) | schema.layout(points.device).mutable
+    if schema.nullable:
+        intact = torch.where(clean.isnan(), points.isnan(), intact & ~points.isnan())
+    return (
+        schema.valid(points) & intact.all(-1) & (distance(schema, ball, points, clean) <= radius * ROUNDING)
+    )
+
+
+def margins(scores: Tensor, labels: Tensor) -> Tensor:
+    """The true class's score less the best other's: negative where the classifier is wrong."""
+    own = labels[..., None].expand(*scores.shape[:-1], 1)
+    return scores.gather(-1, own)[..., 0] - scores.scatter(-1, own, -torch.inf).amax(-1)
+
+
+def fooled(scores: Tensor, labels: Tensor) -> Tensor:
+    """Where the prediction is a wrong class. An output with a NaN predicts nothing."""
+    return (scores.argmax(-1) != labels) & ~scores.isnan().any(-1)
+
+
+@dataclass
+class Search:
+    """Valid, correctly classified rows `clean`, `(rows, width)`, and what has been found for them.
+
+    A row keeps its first success, so a method may drop it at any time after that.
+    """
+
+    victim: Victim
+    schema: Schema
+    ball: Ball
+    radius: float
+    clean: Tensor
+    labels: Tensor
+    keys: np.ndarray
+    seed: int
+    on_offer: Callable[[], object]  # keeps the progress bar alive
+    found: Tensor = field(init=False)
+    broken: Tensor = field(init=False)
+    safe: Tensor = field(init=False)  # set by a method that proves that there is nothing to find
+
+    def __post_init__(self) -> None:
+        self.found, self.broken = self.clean.clone(), torch.zeros_like(self.labels, dtype=torch.bool)
+        self.safe = torch.zeros_like(self.broken)
+        self.layout = self.schema.layout(self.clean.device)
+
+    def of(self, rows: np.ndarray) -> "Search":
+        """A new search, with nothing found yet, over the rows at these positions."""
+        return replace(self, clean=self.clean[rows], labels=self.labels[rows], keys=self.keys[rows])
+
+    def capacity(self, candidates: int) -> int:
+        """How many rows fit in a batch, with `candidates` points for each."""
+        return max(1, batch_size(self.schema) // candidates)
+
+    def batches(self, candidates: int, among: Tensor | bool = True) -> Iterator[Tensor]:
+        """The positions of the unbroken rows, few enough at a time to hold `candidates` points for each."""
+        waiting = (~self.broken & among).nonzero()[:, 0]
+        if len(waiting):
+            yield from waiting.chunk(-(-len(waiting) // self.capacity(candidates)))
+
+    def uniform(
+        self, rows: Tensor, purpose: tuple[object, ...], *shape: int, copy: Tensor | None = None
+    ) -> Tensor:
+        """Each row's own random numbers for `purpose`, `(rows, *shape)`, as float32.
+
+        Where a row is listed several times, `copy` numbers its entries, and each gets other numbers.
+        """
+        keys = seeds.stream(self.keys[rows.cpu().numpy()], self.seed, *purpose)
+        if copy is not None:
+            keys ^= pd.util.hash_array(copy.cpu().numpy())
+        return seeds.uniform(keys, *shape).to(self.clean.device)
+
+    def offer(self, owners: Tensor, points: Tensor, scores: Tensor) -> None:
+        """Record each row's first success among encoded `points`, whose rows, `owners`, ascend."""
+        self.on_offer()
+        hopeful = (fooled(scores, self.labels[owners]) & ~self.broken[owners]).nonzero()[:, 0]
+        if len(hopeful):
+            owners, points = owners[hopeful], points.detach()[hopeful]
+            passed = admissible(self.schema, self.ball, self.radius, points, self.clean[owners])
+            won, counts = owners[passed].unique_consecutive(return_counts=True)
+            self.found[won], self.broken[won] = points[passed][counts.cumsum(0) - counts], True
+
+
+class Method(Protocol):
+    """An attack. It proposes points with `search.offer`, and never decides what counts as a success."""
+
+    needs_gradients: ClassVar[bool]
+
+    def run(self, search: Search) -> None: ...

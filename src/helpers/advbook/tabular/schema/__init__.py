@@ -1,0 +1,1 @@
+"""What a valid row is: features, bounds and rules."""

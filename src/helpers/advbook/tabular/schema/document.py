@@ -1,0 +1,53 @@
+"""The two sections of a schema as plain data, from a file, a model or the user's code, and their check."""
+
+from collections.abc import Mapping, Sized
+from typing import Annotated
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictStr, ValidationError
+
+from advbook.core.errors import InputError
+from advbook.tabular.schema.features import Feature
+
+MAX_COLUMNS, MAX_RULES = 5_000, 1_000
+_HINTS = {
+    "extra_forbidden": " Between { and }, put text with a comma in quotes.",
+    "string_type": " Put it in quotes.",
+}
+
+
+class _Constraint(BaseModel):
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
+
+    rule: StrictStr
+    tolerance: Annotated[float, Field(ge=0)] = 0.0
+
+
+def _spelt_out(constraint: object) -> object:
+    return {"rule": constraint} if isinstance(constraint, str) else constraint
+
+
+class Document(BaseModel):
+    features: Annotated[dict[StrictStr, Feature], Field(min_length=1)]
+    constraints: Annotated[
+        list[Annotated[_Constraint, BeforeValidator(_spelt_out)]], Field(max_length=MAX_RULES, fail_fast=True)
+    ]
+
+
+def _width(feature: object) -> int:
+    values = feature.get("values") if isinstance(feature, Mapping) else getattr(feature, "values", None)
+    return max(len(values), 1) if isinstance(values, Sized) else 1
+
+
+def validated(features: object, constraints: object) -> Document:
+    """The two sections, or an error with the place of the first fault."""
+    if isinstance(features, Mapping) and (width := sum(map(_width, features.values()))) > MAX_COLUMNS:
+        raise InputError(f"The schema has {width:,} encoded columns; the limit is {MAX_COLUMNS:,}.")
+    try:
+        return Document.model_validate({"features": features, "constraints": constraints or []})
+    except ValidationError as error:
+        fault = error.errors(include_input=False)[0]
+        place = " > ".join(
+            str(part + 1 if isinstance(part, int) else part)[:100] for part in fault["loc"][:4]
+        )
+        cause = fault["msg"].removeprefix("Value error, ")
+        raise InputError(f"In the schema, at {place}: {cause}.{_HINTS.get(fault['type'], '')}") from None

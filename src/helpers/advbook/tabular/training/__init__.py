@@ -1,0 +1,1 @@
+"""Standard and adversarial training of a network."""

@@ -1,0 +1,70 @@
+"""Which rows of a training batch an adversary replaces."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from advbook.core.errors import InputError, is_number
+from advbook.tabular.methods.search import margins
+from advbook.tabular.models.classifier import Classifier
+from advbook.tabular.schema.schema import Schema, checked_schema
+from advbook.tabular.training.valid_examples import ValidExamples
+from advbook.tabular.victims import evaluating, same_columns
+
+Adversary = Callable[[Classifier, Schema, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class AdversarialTraining:
+    """How `fit` mixes an adversary's examples into its batches.
+
+    Args:
+        examples: `ValidExamples(epsilon)`, or `PGD(epsilon)` for examples that need not be valid rows.
+        only_class: The one class whose rows are changed, where only that class has a reason to cheat.
+        share: How many of the rows, or of that class's rows, are attacked.
+        give_up: The share of those, the worst broken, that are learnt as they were. Defending a row that
+            lies deep in another class would cost the accuracy on that class.
+        schema: What the adversary keeps to, if not the classifier's own. It must have the same columns.
+    """
+
+    examples: Adversary
+    only_class: Any = None
+    share: float = 1.0
+    give_up: float = 0.16
+    schema: Schema | None = None
+
+    def __post_init__(self) -> None:
+        if not callable(self.examples) or isinstance(self.examples, type):
+            raise InputError(f"An adversary must be one such as ValidExamples(0.5), not {self.examples!r}.")
+        for name, value, barred in (("share", self.share, 0), ("give_up", self.give_up, 1)):
+            if not is_number(value) or not 0 <= value <= 1 or value == barred:
+                raise InputError(f"{name} must be a number from 0 to 1 other than {barred}, not {value!r}.")
+
+    @property
+    def is_valid(self) -> bool:
+        """Whether the examples are valid rows."""
+        return isinstance(self.examples, ValidExamples)
+
+    def check(self, schema: Schema, classes: list[Any]) -> None:
+        """Refuse a training set that these settings do not fit."""
+        same_columns(schema, checked_schema(self.schema or schema))
+        if self.only_class is not None and self.only_class not in classes:
+            raise InputError(f"only_class is {self.only_class!r}, but the labels have the classes {classes}.")
+
+    def replace(self, model: Classifier, batch: Tensor, truth: Tensor) -> None:
+        """Put examples in place of some encoded rows of a shuffled `batch`."""
+        some = torch.arange(len(truth), device=truth.device)
+        if self.only_class is not None:
+            some = some[truth == model.classes_.index(self.only_class)]
+        if not len(some := some[: int(self.share * len(some))]):
+            return
+        with evaluating(model):
+            examples = self.examples(model, self.schema or model.schema, batch[some], truth[some])
+            if hopeless := int(self.give_up * len(some)):
+                with torch.no_grad():
+                    kept = margins(model(examples), truth[some]).argsort(stable=True)[hopeless:]
+                some, examples = some[kept], examples[kept]
+        batch[some] = examples

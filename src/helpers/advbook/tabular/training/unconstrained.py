@@ -1,0 +1,59 @@
+"""Projected gradient descent as it is run on images: blind to types and rules."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from advbook.core.budgets import BALLS, checked_budgets
+from advbook.core.descent import Schedule, descend
+from advbook.core.errors import choose, whole_number
+from advbook.tabular.schema.schema import Schema
+
+
+@dataclass(frozen=True)
+class PGD:
+    """Training examples that raise the cross-entropy (Madry et al., 2018). They need not be valid rows.
+
+    Args:
+        epsilon: The budget.
+        steps: How many gradient steps it takes.
+        norm: `"l2"` or `"linf"`.
+        bounded: Whether it keeps to the bounds and the mutable features.
+    """
+
+    epsilon: float = 0.2
+    steps: int = 3
+    norm: str = "l2"
+    bounded: bool = True
+
+    def __post_init__(self) -> None:
+        checked_budgets([self.epsilon])
+        whole_number("steps", self.steps)
+        choose("norm", self.norm, BALLS)
+
+    def __call__(
+        self, model: Callable[[Tensor], Tensor], schema: Schema, encoded: Tensor, labels: Tensor
+    ) -> Tensor:
+        """Perturb encoded rows, whose `labels` are positions among the logits."""
+        layout = schema.layout(encoded.device)
+        scale = layout.scale.to(encoded)
+        low, high = (
+            schema.change(bound.to(encoded), encoded) / scale * layout.mutable for bound in layout[:2]
+        )
+
+        @torch.enable_grad()
+        def gradient(delta: Tensor, _: int) -> Tensor:
+            delta = delta.detach().requires_grad_()
+            loss = functional.cross_entropy(model(encoded + delta * scale), labels, reduction="sum")
+            slope = -torch.autograd.grad(loss, delta)[0]
+            return slope * layout.mutable if self.bounded else slope
+
+        def constrain(delta: Tensor) -> Tensor:
+            return delta.clamp(low.clamp_max(0), high.clamp_min(0)) if self.bounded else delta
+
+        schedule = Schedule(self.steps, first=0.8, last=0.1)
+        start = torch.zeros_like(encoded)
+        return encoded + scale * descend(gradient, start, self.epsilon, BALLS[self.norm], schedule, constrain)

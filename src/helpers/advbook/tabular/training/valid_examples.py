@@ -1,0 +1,111 @@
+"""Training examples from a short form of the default attack: each is a valid row within the budget."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from advbook.core.budgets import BALLS, checked_budgets
+from advbook.core.descent import Schedule, descend
+from advbook.core.errors import choose, whole_number
+from advbook.tabular.methods.lattice import Lattice
+from advbook.tabular.methods.projection import Mender
+from advbook.tabular.methods.search import admissible, margins, useful_radius
+from advbook.tabular.schema.schema import Schema
+from advbook.tabular.victims import input_dtypes
+
+MOST_LEAPS = 4  # columns whose step is tried outright in one batch
+Margin = Callable[[Lattice, Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class ValidExamples:
+    """Training examples that are valid rows: a short descent, then the default attack's rounding and mending.
+
+    Integers stay whole, categories one-hot, and every rule holds. A row for which it finds no valid
+    neighbour comes back as it is.
+
+    Args:
+        epsilon: The budget.
+        steps: How many gradient steps it takes.
+        norm: `"l2"` or `"linf"`.
+    """
+
+    epsilon: float = 0.5
+    steps: int = 5
+    norm: str = "l2"
+
+    def __post_init__(self) -> None:
+        checked_budgets([self.epsilon])
+        whole_number("steps", self.steps)
+        choose("norm", self.norm, BALLS)
+
+    @torch.no_grad()
+    def __call__(
+        self, model: Callable[[Tensor], Tensor], schema: Schema, encoded: Tensor, labels: Tensor
+    ) -> Tensor:
+        """Perturb encoded rows, whose `labels` are positions among the logits. Equalities need float64."""
+        ball, clean = BALLS[self.norm], encoded.double()
+        radius = useful_radius(schema, ball, self.epsilon)
+        if not radius or not (lattice := Lattice(schema, ball, radius, clean)).free.any():
+            return clean
+
+        dtype = input_dtypes(model, schema)[0]
+
+        def margin(part: Lattice, wish: Tensor, truth: Tensor) -> Tensor:
+            return margins(model(part.points(wish / part.cost).to(dtype)), truth).nan_to_num(torch.inf)
+
+        wish = _leap(lattice, _descent(lattice, margin, labels, self.steps), margin, labels)
+        with torch.enable_grad():  # mending takes Newton steps
+            points = lattice.points(_mender(schema, self.norm, radius, clean.device).settle(lattice, wish)[0])
+        return points.where(admissible(schema, ball, radius, points, clean)[:, None], clean)
+
+
+@lru_cache(maxsize=1)
+def _mender(schema: Schema, norm: str, radius: float, device: torch.device) -> Mender:
+    """It does not depend on the rows, so one serves every batch of a training."""
+    return Mender(Lattice(schema, BALLS[norm], radius, schema.layout(device).low[None]))
+
+
+def _descent(lattice: Lattice, margin: Margin, labels: Tensor, steps: int) -> Tensor:
+    """The scaled change of least margin along a descent over the columns that can move."""
+    low, high = lattice.low * lattice.cost, lattice.high * lattice.cost
+    best, least = torch.zeros_like(low), torch.full_like(low[:, :1], torch.inf)
+
+    def gradient(wish: Tensor, _: int) -> Tensor:
+        nonlocal best, least
+        with torch.enable_grad():
+            heights = margin(lattice, leaf := wish.detach().requires_grad_(), labels)[:, None]
+            slope = torch.autograd.grad(heights.sum(), leaf)[0].nan_to_num(0, 0, 0)
+        best, least = wish.where(heights < least, best), least.minimum(heights)
+        return slope * torch.where(slope > 0, wish > low, wish < high)
+
+    schedule = Schedule(steps + 1, first=0.8, last=0.1)
+    descend(gradient, best, lattice.radius, lattice.ball, schedule, lambda wish: wish.clamp(low, high))
+    return best
+
+
+def _leap(lattice: Lattice, wish: Tensor, margin: Margin, labels: Tensor) -> Tensor:
+    """The worst of `wish` once rounded, and of whole steps that cost over half the budget.
+
+    A network can learn to be flat near each whole value and steep in between, where no gradient sees it.
+    """
+    dear = (lattice.free & (lattice.cost > lattice.radius / 2)).nonzero()[:, 0]
+    if not len(dear):
+        return wish
+    dear = dear[torch.randperm(len(dear), device=dear.device)[:MOST_LEAPS]]
+    leaps = lattice.cost * (torch.arange(wish.shape[1], device=dear.device) == dear[:, None])
+    leaps = torch.cat([leaps, -leaps])
+    rest = (
+        (1 - (leaps / lattice.radius).square().sum(1, keepdim=True) * lattice.euclidean).clamp_min(0).sqrt()
+    )
+    owners, kinds = ((leaps.sign() @ lattice.high.T > 0) | (leaps.sign() @ lattice.low.T > 0)).T.nonzero().T
+    candidates = torch.where(leaps == 0, rest * wish[:, None], leaps)
+    heights = torch.full_like(candidates[..., 0], torch.inf)
+    heights[owners, kinds] = margin(lattice[owners], candidates[owners, kinds], labels[owners])
+    least, kind = heights.min(1)
+    rounded = lattice.nearest(wish, torch.ones_like(labels, dtype=torch.bool)) * lattice.cost
+    leapt = candidates.take_along_dim(kind[:, None, None], 1)[:, 0]
+    return leapt.where((least < margin(lattice, rounded, labels))[:, None], rounded)

@@ -1,0 +1,128 @@
+"""The default search finds cliffs, and its shortcuts lose nothing that they claim to keep."""
+
+import numpy as np
+import pytest
+import torch
+from scipy.special import expit
+
+from advbook import forecast
+from advbook.core.errors import InputError
+from advbook.core.seeds import uniform
+from advbook.forecast.inference.estimand import Question
+from advbook.forecast.methods.problem import Problem
+from advbook.forecast.methods.projected import ladder
+from advbook.forecast.methods.truncation import memory_length, recent
+from advbook.forecast.models.base import frozen
+from advbook.forecast.threats.norms import NORMS
+from toy_models import Autoregression, levels, linear, prices, untrained
+
+GAIN, HISTORY = forecast.CumulativeReturn(5), prices(days=200)
+
+
+def forgetting(bias):
+    """An LSTM whose forget gates stand at about `sigmoid(bias)`."""
+    model = untrained(context=200, gain=1)
+    with torch.no_grad():
+        model.network.layers[0].bias_ih_l0[25:50] = bias
+        model.network.layers[0].weight_hh_l0 *= 0.1
+    return model
+
+
+def problem_of(model, statistic=GAIN, device="cpu"):
+    question = Question(frozen(model, device), statistic)
+    batch = question.windows(HISTORY, None).batch(np.arange(3))
+    return Problem(question, batch, NORMS["relative_l2"], np.full(3, np.inf), 64, 0)
+
+
+def test_the_length_follows_the_models_memory():
+    lengths = [memory_length(frozen(forgetting(bias), "cpu"), 5) for bias in (-2, 1, 3)]
+    assert lengths[0] < 8 < lengths[1] < lengths[2] / 2
+
+
+def test_the_recent_problem_has_the_gains_of_the_whole(device):
+    whole = problem_of(forgetting(1), device=device)
+    short = recent(whole)
+    assert short.width < whole.width / 2
+    delta = 0.1 * (uniform(whole.batch.keys, short.width).to(device) - 0.5) * (short.units > 0)
+    padded = torch.nn.functional.pad(delta, (whole.width - short.width, 0))
+    np.testing.assert_allclose(short.gain(whole.rows, delta), whole.gain(whole.rows, padded), atol=1e-6)
+
+
+@pytest.mark.parametrize("bias", [-2, 1, 3, 6])
+@pytest.mark.parametrize(("norm", "dual"), [("l2", 2), ("linf", 1)])
+def test_any_memory_is_attacked_to_its_first_order_optimum(bias, norm, dual):
+    model, budgets = forgetting(bias).double(), np.geomspace(1e-5, 1e-4, 7)
+    slope = np.linalg.norm(forecast.gradient(model, HISTORY, GAIN) * HISTORY.T.to_numpy(), dual, axis=1)
+    table = forecast.attack(model, HISTORY, GAIN, direction="up", epsilons=budgets, norm=norm).table
+    assert (table["shift"] > 0.975 * np.outer(slope, budgets).ravel()).all()
+
+
+def test_a_users_statistic_may_read_the_oldest_value():
+    def against_the_first(paths, history):
+        return paths[..., 0] / history[..., 0]
+
+    table = forecast.attack(forgetting(-2), HISTORY, against_the_first, direction="up", epsilons=[0.01]).table
+    assert (table["shift"] > 0.0135 * table["clean"]).all()  # √2 of the budget, from both ends
+
+
+@pytest.mark.parametrize("budgets", [(1.0,), (0, 0.01, 5), tuple(np.geomspace(0.001, 1, 16)), (0.9, 0.95, 1)])
+def test_the_ladder_spans_the_budgets_in_bounded_strides(budgets):
+    rungs = np.array(ladder(budgets))
+    assert rungs[-1] == budgets[-1] and rungs[0] <= min(filter(None, budgets)) / 3
+    assert ((rungs[1:] / rungs[:-1] > 1.4) & (rungs[1:] / rungs[:-1] <= 2.6)).all()
+
+
+@pytest.mark.parametrize("direction", ["up", "down"])
+def test_one_huge_budget_does_as_well_as_smaller_ones(direction):
+    def shifts(budgets):
+        table = forecast.attack(untrained(), HISTORY, GAIN, direction=direction, epsilons=budgets).table
+        return table["shift"].abs().groupby(table["series"]).max()
+
+    assert (shifts([1024]) > 0.98 * shifts([0.25, 0.5, 1])).all()
+
+
+class Cliff(Autoregression):
+    """It repeats the oldest of six values, less 10 where those at `pair` have a sum well under `edge`."""
+
+    def __init__(self, pair, edge):
+        super().__init__([1, 0, 0, 0, 0, 0], [0, -3])
+        self.pair, self.edge = pair, edge
+
+    def read(self, memory, inputs, covariates):
+        params, memory = super().read(memory, inputs, covariates)
+        fall = 10 * (6 * (self.edge - memory[:, self.pair].sum(-1, keepdim=True))).sigmoid()
+        return torch.stack([params[0] - fall, params[1]]), memory
+
+
+@pytest.mark.parametrize("held", [0, 2])
+def test_a_cliff_that_no_gradient_points_to_is_found(held, device):
+    model, history, pair = linear(horizon=1), levels(), [4 - held, 5 - held]
+    model.network = Cliff(pair, history["S0"][pair].sum() - 2)
+    options = {"norm": "absolute_l2", "limits": forecast.Limits(mask=[True] * (6 - held) + [False] * held)}
+    table = forecast.attack(
+        model,
+        history,
+        forecast.ValueAt(1),
+        direction="down",
+        epsilons=[0.5, 1.8, 2],
+        device=device,
+        **options,
+    ).table
+    # Every way to share the budget between the oldest value and the pair.
+    angle, budgets = np.linspace(0, np.pi / 2, 1000)[:, None], table["epsilon"].to_numpy()
+    best = (budgets * np.cos(angle) + 10 * expit(6 * (2**0.5 * budgets * np.sin(angle) - 2))).max(0)
+    np.testing.assert_allclose(-table["shift"], best, rtol=0.03)
+
+
+@pytest.mark.parametrize("budgets", [[1e39], [1e-300, 1]])
+def test_a_budget_beyond_float32_is_refused(budgets):
+    with pytest.raises(InputError, match="A budget must be 0, or from"):
+        forecast.attack(untrained(), HISTORY, GAIN, direction="up", epsilons=budgets)
+
+
+@pytest.mark.parametrize(("function", "what"), [(torch.log, "statistic"), (torch.sqrt, "gradient")])
+def test_a_gradient_that_is_not_finite_is_refused(function, what):
+    with pytest.raises(InputError, match=f"The {what} is not finite.*S0"):
+        forecast.gradient(
+            untrained(), HISTORY, lambda y: function(0 * y[..., 0]), estimator="reparametrization", samples=4
+        )
