@@ -84,3 +84,11 @@ def shares_of_first(frame: pd.DataFrame, by: list[str], between: str) -> pd.Data
 
 def _percent_of_first(sums: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return 100 * sums[rows].sum(0) / sums[rows, 0].sum()
+
+
+def wilson(successes: Any, trials: Any) -> tuple[Any, Any]:
+    """The 95% Wilson score interval of a share. Both counts may be arrays."""
+    share, pull = successes / trials, scipy.special.ndtri(0.975) ** 2 / trials
+    error = np.sqrt(pull * share * (1 - share) + pull**2 / 4)
+    low, high = ((share + pull / 2 + side * error) / (1 + pull) for side in (-1, 1))
+    return np.clip(low, 0, share), np.clip(high, share, 1)

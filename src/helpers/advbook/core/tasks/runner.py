@@ -25,7 +25,9 @@ from advbook.core.storage.files import scratch
 
 T = TypeVar("T")
 Tables = dict[str, pd.DataFrame]
-SOURCE = source_digest("core", "data", "forecast", "tabular", "audits", "studies")  # all that decides a result
+SOURCE = source_digest(
+    "core", "data", "forecast", "tabular", "audits", "studies"
+)  # all that decides a result
 _MACHINES: ContextVar[dict[str, set[str]]] = ContextVar("machines")
 _MODEL = "model.safetensors"
 
