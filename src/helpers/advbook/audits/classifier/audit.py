@@ -19,7 +19,6 @@ from advbook.audits.classifier.reach import (
     decisions,
     is_out_of_reach,
     least_budgets,
-    within_reach,
 )
 from advbook.audits.classifier.rows import Subject, subject
 from advbook.audits.loading import load_named
@@ -76,7 +75,10 @@ def audit(
     model = _model(model, seed)
     if data is not None:
         file = {"sheet": _name("sheet", sheet), "decimal": decimal, "encoding": encoding}
-        case = within_reach(subject(data, target, schema, model, ignore, **file), BUDGET)
+        case = subject(data, target, schema, model, ignore, **file)
+        if case.draft:
+            draft = case.draft.within_reach(case.rows, BUDGET)
+            case = replace(case, schema=draft.schema, draft=draft)
     elif any(
         given is not None for given in (target, schema, model, threshold, ignore, sheet, decimal, encoding)
     ):

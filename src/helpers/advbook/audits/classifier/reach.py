@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,34 +11,10 @@ import torch
 from torch import Tensor
 
 from advbook import tabular
-from advbook.audits.classifier.rows import Subject
 from advbook.tabular.methods.search import ROUNDING, batch_size
 from advbook.tabular.schema import expressions as tree
 from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.victims import Victim
-
-CATEGORY_SWITCH = 1.415  # the L2 distance between two one-hot rows, rounded up
-
-
-def within_reach(case: Subject, budget: float) -> Subject:
-    """`case` with the scales of its draft, if it has one, so wide that `budget` pays for one switch.
-
-    A switch takes a category to any other value, and a number across the least gap between two in the data.
-    """
-    if not case.draft:
-        return case
-    features = {}
-    for name, feature in case.draft.features.items():
-        if feature["type"] == "category":
-            scale = CATEGORY_SWITCH / budget
-        else:
-            values = np.unique(case.rows[name].to_numpy(float, na_value=np.nan))
-            gaps = np.diff(values[np.isfinite(values)])
-            scale = float(gaps.min()) / budget if len(gaps) else 0
-            scale = math.ceil(scale) if feature["type"] == "integer" else scale
-        features[name] = feature | {"scale": max(scale, feature.get("scale", 0))}
-    draft = replace(case.draft, features=features)
-    return replace(case, schema=draft.schema, draft=draft)
 
 
 def _listed(schema: tabular.Schema) -> dict[int, Tensor]:

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from advbook.tabular.schema.features import LARGEST_INTEGER
 from advbook.tabular.schema.schema import Schema
 
 MOST_VALUES, MOST_MISSING = 100, 0.9
+CATEGORY_SWITCH = 1.415  # the L2 distance between two one-hot rows, rounded up
 _IDENTIFIER = re.compile(r"(?i:(^|[\W_])id$|^unnamed|^index$|^rownames$)|[a-z]I[Dd]$")
 _HEADER = """\
 # A draft, from the data alone. Edit it, and pass it to the audit as schema.
@@ -116,6 +117,23 @@ class Draft:
     def schema(self) -> Schema:
         """The schema as drafted: it has no rules."""
         return Schema(self.features)
+
+    def within_reach(self, rows: pd.DataFrame, budget: float) -> "Draft":
+        """This draft, with each scale wide enough that `budget` pays for one switch of its feature.
+
+        A switch takes a category to any other value, and a number across the least gap between two in `rows`.
+        """
+        features = {}
+        for name, feature in self.features.items():
+            if feature["type"] == "category":
+                scale = CATEGORY_SWITCH / budget
+            else:
+                values = np.unique(rows[name].to_numpy(float, na_value=np.nan))
+                gaps = np.diff(values[np.isfinite(values)])
+                scale = float(gaps.min()) / budget if len(gaps) else 0
+                scale = math.ceil(scale) if feature["type"] == "integer" else scale
+            features[name] = feature | {"scale": max(scale, feature.get("scale", 0))}
+        return replace(self, features=features)
 
     @property
     def text(self) -> str:
