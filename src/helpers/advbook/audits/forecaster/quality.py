@@ -9,7 +9,7 @@ from advbook import forecast
 from advbook.audits.forecaster.series import TEST_FORECASTS, season_of
 from advbook.core.means import mean_and_interval
 from advbook.forecast.inference import scores
-from advbook.forecast.inputs.windows import LEAST_READINGS
+from advbook.forecast.inputs.domains import LEAST_READINGS
 from advbook.studies.run import Run
 
 

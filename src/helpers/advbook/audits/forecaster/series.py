@@ -5,8 +5,8 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.core.errors import InputError
+from advbook.forecast.inputs.domains import LEAST_READINGS
 from advbook.forecast.inputs.history import usual_step, when
-from advbook.forecast.inputs.windows import LEAST_READINGS
 from advbook.studies.prices.periods import cached_fit
 from advbook.studies.run import Run
 

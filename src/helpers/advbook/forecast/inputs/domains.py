@@ -6,6 +6,14 @@ import numpy as np
 
 # A price must stay above zero, and a load of exactly zero would be read as a missing one.
 _LEAST_SHARE = 1e-3
+LEAST_READINGS = 4  # in a window of a model that accepts gaps
+
+
+def window_sums(values: np.ndarray, length: int) -> np.ndarray:
+    """`(times, series)`: the sum of the `length` values that end at each time, with NaN as 0."""
+    sums = np.nancumsum(values, 0)
+    sums[length:] -= sums[:-length].copy()
+    return sums
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,14 @@ class Domain:
     def refuses(self, values: np.ndarray) -> np.ndarray:
         """Which finite values cannot be used."""
         return (values < 0) & (not self.negatives) | (values == 0) & (not self.zeros)
+
+    def least_readings(self, context: int) -> int:
+        """How many of a window's `context` values must be present."""
+        return min(LEAST_READINGS, context) if self.gaps else context
+
+    def usable(self, values: np.ndarray, context: int) -> np.ndarray:
+        """`(times, series)`: whether the window that ends at each time has enough readings."""
+        return window_sums(~np.isnan(values), context) >= self.least_readings(context)
 
     def movable(self, history: np.ndarray) -> np.ndarray:
         """The true readings. An attacker cannot change one that is missing."""

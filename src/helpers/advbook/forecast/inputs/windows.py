@@ -12,10 +12,9 @@ from torch import Tensor
 from advbook.core.errors import InputError, is_number
 from advbook.core.progress import progress
 from advbook.core.seeds import row_keys
+from advbook.forecast.inputs.domains import LEAST_READINGS
 from advbook.forecast.inputs.history import History, when
 from advbook.forecast.models.base import Model
-
-LEAST_READINGS = 4  # in a window of a model that accepts gaps
 
 
 def sums_before(values: np.ndarray) -> np.ndarray:
