@@ -11,8 +11,7 @@ from advbook.core.budgets import BALLS, budget_position
 from advbook.core.errors import InputError
 from advbook.core.seeds import row_keys, stream, uniform
 from advbook.core.storage import weights
-from advbook.core.storage.weights import cached_model
-from toy_models import prices, untrained
+from toy_models import untrained
 
 VECTORS = st.lists(st.floats(-100, 100), min_size=3, max_size=3).map(
     lambda x: torch.tensor(x, dtype=torch.float64)
@@ -38,27 +37,6 @@ def test_keyed_numbers_are_uniform_and_independent_across_rows_seeds_and_purpose
     assert stats.kstest(draws.ravel(), "uniform").pvalue > 0.01
     assert np.abs(np.corrcoef(np.vstack([draws[:, 1:], draws[:, :-1]])) - np.eye(12)).max() < 0.02
     np.testing.assert_array_equal(uniform(stream(keys[1:], 0, "x"), 5, skip=7)[0], draws[1, 7:12])
-
-
-def test_a_model_is_trained_again_only_for_other_inputs_or_a_damaged_file(tmp_path, monkeypatch):
-    monkeypatch.setenv("ADVBOOK_CACHE", str(tmp_path))
-    trained = []
-
-    def times_trained(*inputs):
-        cached_model(
-            "forecast",
-            inputs,
-            lambda: trained.append(1) or untrained(),
-            forecast.Forecaster.save,
-            forecast.load,
-        )
-        return len(trained)
-
-    assert [times_trained(prices(), 0), times_trained(prices(), 0)] == [1, 1]
-    next(tmp_path.rglob("*.safetensors")).write_bytes(b"damaged")
-    assert [times_trained(prices(), 0), times_trained(prices(), 0)] == [2, 2]
-    assert [times_trained(prices(), 1), times_trained(prices() * 1.0001, 0)] == [3, 4]
-    assert times_trained(prices().add_prefix("x"), 0) == 5
 
 
 def test_a_model_file_needs_a_path_and_settings_of_a_sane_length(tmp_path, monkeypatch):

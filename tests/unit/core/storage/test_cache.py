@@ -13,7 +13,6 @@ from advbook import forecast
 from advbook.core.errors import StorageError
 from advbook.core.storage.cache import cache_folder, cached
 from advbook.core.storage.digests import digest, files_digest
-from advbook.core.storage.weights import cached_model
 from advbook.core.tasks import runner as tasks
 from advbook.core.tasks.runner import Task
 from advbook.data.datasets.downloads import download
@@ -71,7 +70,6 @@ def downloaded():
 
 
 KINDS = {
-    "model": lambda: cached_model("forecast", (), model, forecast.Forecaster.save, forecast.load),
     "a task's model": lambda: Run(device="cpu").models([Task(model)], forecast.load),
     "a task's table": lambda: Run(device="cpu").table([Task(table)]),
     "download": downloaded,

@@ -73,8 +73,7 @@ def test_a_cluster_that_loses_a_worker_gives_the_tables_of_one_machine(
         workers[client.scheduler_info()["workers"][busy[0]]["name"]][0].kill()
         table, machines = found.result(timeout=600)
     assert len(client.nthreads()) == 1
-    assert sum(len(list(folder.glob("models/*.safetensors"))) for _, folder in workers.values()) == len(YEARS)
-    assert not (tmp_path / "client/models").exists()
+    assert not any(list(folder.glob("tasks/*")) for _, folder in workers.values())
 
     monkeypatch.setenv("ADVBOOK_CACHE", str(tmp_path / "alone"))
     alone, own = study(Run(device="cpu"))

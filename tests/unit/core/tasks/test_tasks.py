@@ -12,10 +12,12 @@ import pytest
 import torch
 
 from advbook import forecast
+from advbook.core.checks import checked
 from advbook.core.storage import files
 from advbook.core.storage.digests import digest, files_digest
 from advbook.core.tasks import runner as tasks
 from advbook.core.tasks.runner import Task
+from advbook.forecast.training.cached import cached_fit
 from advbook.studies.electricity.demand_attacks import with_fixed_scale
 from advbook.studies.run import Run
 from toy_models import prices, untrained
@@ -81,6 +83,21 @@ def test_a_result_is_reused_only_for_the_same_data_settings_device_and_source(mo
     assert is_performed() and not is_performed()
     monkeypatch.setattr(tasks, "device_kind", lambda *_: "cuda")
     assert is_performed()
+
+
+def test_a_model_is_trained_again_only_for_other_data_or_settings(cache):
+    def times_trained(history, **options):
+        training = forecast.Training(rounds=1, updates=1)
+        cached_fit(history, 2, context=8, training=training, device="cpu", **options)
+        return len(list(cache.rglob("*.zip")))
+
+    assert [times_trained(prices()), times_trained(prices())] == [1, 1]
+    assert [times_trained(prices(), seed=1), times_trained(prices() * 1.0001)] == [2, 3]
+    assert [times_trained(prices().add_prefix("x")), times_trained(prices(), hidden=3)] == [4, 5]
+
+
+def test_a_function_with_checked_arguments_can_be_part_of_a_key():
+    assert digest(checked(means)) == digest(checked(means)) != digest(checked(prices))
 
 
 def test_an_edit_to_any_study_or_schema_changes_the_source_digest(tmp_path):

@@ -13,10 +13,10 @@ from advbook.audits.forecaster import verdict as audit_wording
 from advbook.audits.forecaster.audit import Audit
 from advbook.core.errors import InputError, choose, positive_number
 from advbook.core.means import shares_of_first
+from advbook.core.subsets import spread_out
 from advbook.forecast.inputs.domains import PRICES
 from advbook.studies.defences import forecast_defences
 from advbook.studies.defences.forecast_defences import HARDER, SHIFT, SMOOTHED, tenfold
-from advbook.studies.prices.periods import spread_out
 
 DEFENCES, MOST_SIGMA = ("adversarial", "noise", "smoothing"), 10
 _MOST_SERIES, _MOST_BY_QUERIES = 32, 4  # attacked for each defence, since ten times the effort is slow

@@ -7,7 +7,7 @@ from advbook import forecast
 from advbook.core.errors import InputError
 from advbook.forecast.inputs.domains import LEAST_READINGS
 from advbook.forecast.inputs.history import usual_step, when
-from advbook.studies.prices.periods import cached_fit
+from advbook.forecast.training.cached import cached_fit
 from advbook.studies.run import Run
 
 MOST_SERIES, TEST_FORECASTS = 5000, 3

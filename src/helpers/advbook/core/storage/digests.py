@@ -4,7 +4,7 @@ import dataclasses
 import hashlib
 import inspect
 from collections.abc import Iterable, Iterator, Mapping
-from functools import cache, partial
+from functools import partial
 from numbers import Number
 from pathlib import Path
 
@@ -50,6 +50,8 @@ def _contents(item: object) -> Iterable[object]:
             return item
         case partial():
             return item.func, item.args, item.keywords
+        case inspect.Signature():  # in the closure of a function that is `checked`
+            return item.parameters
         case _ if inspect.isfunction(item):
             captured = [cell.cell_contents for cell in item.__closure__ or ()]
             return item.__module__, item.__qualname__, inspect.getsource(item), captured
@@ -81,7 +83,7 @@ def files_digest(*places: Path) -> str:
     return digest([(name.as_posix(), checksum(place / name)) for place, name in found])
 
 
-@cache
-def source_digest(*parts: str) -> str:
-    """A digest of some of the package's folders or files, as this process first found them."""
-    return files_digest(*(PACKAGE / part for part in parts))
+# All the code that decides a task's result, as this process found it on starting.
+SOURCE = files_digest(
+    *(PACKAGE / part for part in ("core", "data", "forecast", "tabular", "audits", "studies"))
+)

@@ -1,4 +1,4 @@
-"""Model files: safetensors, with the settings, a format version and a checksum in the metadata, and their cache."""
+"""Model files: safetensors, with the settings, a format version and a checksum in the metadata."""
 
 import hashlib
 import json
@@ -12,11 +12,8 @@ import torch
 from torch import Tensor, nn
 
 from advbook.core.errors import InputError
-from advbook.core.storage.cache import cache_folder, cached
-from advbook.core.storage.digests import digest, source_digest
 from advbook.core.storage.files import replacing
 
-T = TypeVar("T")
 M = TypeVar("M", bound=nn.Module)
 FORMAT_VERSION = 1
 _LONGEST_SETTINGS = 2_000_000  # characters: parsing the 100 MB that safetensors allows could take gigabytes
@@ -76,15 +73,3 @@ def load_model(path: str | Path, kind: str, build: Callable[[Any], M]) -> M:
     except ValueError as error:
         raise InputError(f"Cannot load the model file {path}: {error}.") from error
     return model.eval()
-
-
-def cached_model(
-    subpackage: str,
-    inputs: tuple[object, ...],
-    train: Callable[[], T],
-    save: Callable[[T, Path], None],
-    load: Callable[[Path], T],
-) -> T:
-    """Train a model once for each combination of `inputs` and the source of `subpackage`."""
-    path = cache_folder("models") / f"{digest(source_digest('core', subpackage), inputs)}.safetensors"
-    return load(cached(path, lambda draft: save(train(), draft)))

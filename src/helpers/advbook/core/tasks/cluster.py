@@ -10,6 +10,7 @@ from typing import TypeVar
 
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError
+from advbook.core.storage.digests import SOURCE
 
 try:
     import cloudpickle
@@ -37,8 +38,6 @@ def _connected(address: str) -> Iterator[distributed.Client]:
 
 
 def _own_kind(device: str, source: str) -> str:
-    from advbook.core.tasks.runner import SOURCE
-
     if source != SOURCE:
         raise InputError(
             "It has other source code than this machine. Install the same advbook, and restart it."

@@ -20,14 +20,11 @@ from llvmlite import binding
 from advbook.core.devices import resolve_device
 from advbook.core.progress import progress
 from advbook.core.storage.cache import cache_folder, cached, is_whole
-from advbook.core.storage.digests import digest, source_digest
+from advbook.core.storage.digests import SOURCE, digest
 from advbook.core.storage.files import scratch
 
 T = TypeVar("T")
 Tables = dict[str, pd.DataFrame]
-SOURCE = source_digest(
-    "core", "data", "forecast", "tabular", "audits", "studies"
-)  # all that decides a result
 _MACHINES: ContextVar[dict[str, set[str]]] = ContextVar("machines")
 _MODEL = "model.safetensors"
 

@@ -10,7 +10,6 @@ from advbook.core.means import shares_of_first
 from advbook.core.tasks.runner import Tables, Task
 from advbook.forecast.methods.random_noise import RandomNoise
 from advbook.studies.defences.forecast_cases import Case, load_cases, price_cases
-from advbook.studies.prices.periods import cached_fit
 from advbook.studies.run import Run
 
 
@@ -50,7 +49,7 @@ def _surrogates(case: Case) -> dict[str, Task]:
     }
     options = {"training": case.schedule, "seed": case.run.seed + 100, "device": case.run.device}
     return {
-        name: Task(cached_fit, seen, case.model.horizon, architecture=design, **options)
+        name: Task(forecast.fit, seen, case.model.horizon, architecture=design, **options)
         for name, (design, seen) in designs.items()
     }
 

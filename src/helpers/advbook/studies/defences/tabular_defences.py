@@ -25,9 +25,14 @@ DEFENCES = {STANDARD: None} | {
 }
 
 
+def _fitting(case: Case, defence: str) -> Task:
+    steps = case.run.size(quick=300, paper=None)
+    return Task(Case.fit, case, network="mlp", adversary=DEFENCES[defence], steps=steps)
+
+
 def defended(case: Case, defence: str) -> tabular.Classifier:
     """The perceptron, trained with one of `DEFENCES`. Their settings were chosen on URL's training rows."""
-    return case.fitted(network="mlp", adversary=DEFENCES[defence], steps=case.run.size(quick=300, paper=None))
+    return case.run.models([_fitting(case, defence)], tabular.load)[0]
 
 
 def judged(
@@ -58,7 +63,7 @@ def compared(cases: Iterable[Case], defences: Iterable[str] = tuple(DEFENCES)) -
     """For each data set, defence and effort: quality on all test rows, and robust accuracy on the victims."""
     wanted = [(case, defence) for case in cases for defence in defences]
     run = wanted[0][0].run
-    models = run.models((Task(defended, *one) for one in wanted), tabular.load)
+    models = run.models((_fitting(*one) for one in wanted), tabular.load)
     table = run.table(
         Task(_judged, case, model).labelled(data=case.data.name, defence=defence)
         for (case, defence), model in zip(wanted, models, strict=True)

@@ -13,7 +13,6 @@ from advbook.core.tasks.runner import Task
 from advbook.data.datasets.electricity import load_electricity
 from advbook.forecast.inference import scores
 from advbook.forecast.inference.statistics import Statistic
-from advbook.studies.prices.periods import cached_fit
 from advbook.studies.run import Run
 
 HORIZON, WEEK, EVENING = 24, 168, forecast.ValueAt(step=18)
@@ -52,7 +51,7 @@ class Demand:
             "training": TRAINING[self.run.profile],
             **self.run.options,
         }
-        return self.run.models([Task(cached_fit, self.training, HORIZON, **options)], forecast.load)[0]
+        return self.run.models([Task(forecast.fit, self.training, HORIZON, **options)], forecast.load)[0]
 
     def some(self, count: int | None, active: bool = False) -> "Demand":
         """A random choice of `count` test windows, or all. `active` leaves out meters that read zero all week."""

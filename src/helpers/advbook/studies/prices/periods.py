@@ -11,9 +11,9 @@ import pandas as pd
 import torch
 
 from advbook import forecast
-from advbook.core.devices import resolve_device
+from advbook.core.checks import Count, check
 from advbook.core.errors import InputError, whole_number
-from advbook.core.storage.weights import cached_model
+from advbook.core.subsets import spread_out
 from advbook.core.tasks.runner import Task
 from advbook.data.datasets.prices import load_prices
 from advbook.forecast.inference.statistics import Statistic
@@ -27,25 +27,6 @@ MODELS: dict[str, dict[str, Any]] = {
     "probabilistic TCN": {"network": "tcn"},
     "probabilistic LSTM": {},
 }
-
-
-def cached_fit(history: pd.DataFrame, horizon: int, **options: Any) -> forecast.Forecaster:
-    """`forecast.fit`, done once for the same data, settings and source."""
-    kind = resolve_device(options.get("device", "auto")).type
-    return cached_model(
-        "forecast",
-        (history, horizon, sorted((options | {"device": kind}).items())),
-        lambda: forecast.fit(history, horizon, **options),
-        forecast.Forecaster.save,
-        forecast.load,
-    )
-
-
-def spread_out(items: pd.Index, count: int | None) -> pd.Index:
-    """`count` evenly spaced items, or all of them."""
-    if count is None or whole_number("days", count) >= len(items):
-        return items
-    return items[((np.arange(count) + 0.5) * len(items) / count).astype(int)]
 
 
 def _outcome(statistic: Statistic, last: np.ndarray, future: np.ndarray) -> np.ndarray:
@@ -87,6 +68,7 @@ class Period:
 
     def days(self, count: int | None = None, horizon: int = HORIZON) -> pd.DatetimeIndex:
         """The origins whose next `horizon` days all lie in the test year, or `count` spread over them."""
+        count = check("days", count, Count | None)
         return spread_out(self.prices.index[len(self.training) - 1 : len(self.prices) - horizon], count)
 
     def random_days(self, count: int | None, horizon: int = HORIZON) -> pd.DatetimeIndex:
@@ -110,7 +92,7 @@ class Period:
     def fitting(self, seed: int = 0, **options: Any) -> Task:
         """The task that trains the period's model, with `options` as in `forecast.fit`."""
         return Task(
-            cached_fit,
+            forecast.fit,
             self.training,
             HORIZON,
             training=self.schedule,

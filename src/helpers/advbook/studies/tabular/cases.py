@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import train_test_split
 
 from advbook import tabular
-from advbook.core.storage.weights import cached_model
+from advbook.core.tasks.runner import Task
 from advbook.data.datasets.labelled import Labelled
 from advbook.data.datasets.loans import load_embedded_loans, load_lcld
 from advbook.data.datasets.phishing import load_phishing
@@ -59,21 +59,19 @@ class Case:
         rows, labels = self.test
         return rows[labels == 1].head(self.run.size(quick=100, paper=1000))
 
-    def model(self, name: str, training: str = "standard") -> tabular.Classifier:
-        """The network `name` of `MODELS`, trained once and then read from the cache."""
-        steps = self.run.size(quick=300, paper=max(1500, len(self._split[0]) // 50))
-        return self.fitted(network=MODELS[name], adversary=TRAININGS[training], steps=steps)
+    def fit(self, **settings: Any) -> tabular.Classifier:
+        """`tabular.fit` with these settings on the training rows."""
+        rows, labels = self.training
+        return tabular.fit(rows, labels, self.schema, **settings, **self.run.options)
 
-    def fitted(self, **settings: Any) -> tabular.Classifier:
-        """`tabular.fit` with these settings on the training rows, through the cache."""
-        (rows, labels), settings = self.training, settings | self.run.options
-        return cached_model(
-            "tabular",
-            (rows, labels, self.schema.to_dict(), settings),
-            lambda: tabular.fit(rows, labels, self.schema, **settings),
-            tabular.Classifier.save,
-            tabular.load,
-        )
+    def fitting(self, name: str, training: str = "standard") -> Task:
+        """The task that trains the network `name` of `MODELS`, in one of the `TRAININGS`."""
+        steps = self.run.size(quick=300, paper=max(1500, len(self._split[0]) // 50))
+        return Task(Case.fit, self, network=MODELS[name], adversary=TRAININGS[training], steps=steps)
+
+    def model(self, name: str, training: str = "standard") -> tabular.Classifier:
+        """The model of `fitting`, trained once and then read from the cache."""
+        return self.run.models([self.fitting(name, training)], tabular.load)[0]
 
     def quality(self, model: tabular.Classifier) -> dict[str, float]:
         """Accuracy in percent, and the AUC, on all test rows."""

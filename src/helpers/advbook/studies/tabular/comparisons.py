@@ -53,7 +53,7 @@ def _each_model(
     """`measure(case, model, *settings)` as one task for each model, after one that trains it."""
     wanted = list(product(cases, names, trainings))
     run = wanted[0][0].run
-    models = run.models((Task(Case.model, *one) for one in wanted), tabular.load)
+    models = run.models((Case.fitting(*one) for one in wanted), tabular.load)
     table = run.table(
         Task(measure, case, model, *settings).labelled(data=case.data.name, model=name, training=training)
         for (case, name, training), model in zip(wanted, models, strict=True)
