@@ -1,4 +1,4 @@
-"""Names and values, matched across the spellings and types that people and files give them."""
+"""Matching names and values that differ in case, spacing or type."""
 
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -8,14 +8,19 @@ import numpy as np
 import pandas as pd
 
 
-def plain(name: object) -> str:
-    """A name without the case and the spacing that people vary."""
-    return "_".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+def caseless(name: object) -> str:
+    """A name as text, case-folded and with one Unicode form of each accent."""
+    return unicodedata.normalize("NFC", str(name)).casefold()
 
 
-def loosely(value: object) -> float | str:
-    """A value without the type and the case that a file gave it."""
-    text = plain(value)
+def name_key(name: object) -> str:
+    """The key by which column names are matched: "Net  Pay" and "net_pay" have the same one."""
+    return "_".join(caseless(name).split())
+
+
+def value_key(value: object) -> float | str:
+    """The key by which values are matched: "36" and 36 have the same one, and so have "TRUE" and 1."""
+    text = name_key(value)
     try:
         number = float({"true": 1, "false": 0}.get(text, text))
     except ValueError:
@@ -24,10 +29,10 @@ def loosely(value: object) -> float | str:
 
 
 def spellings(values: Iterable[Any], known: Iterable[Any]) -> list[Any]:
-    """Each value as `known` has it: "36" as 36, or "Car" as "car". One that fits none, or several, stays."""
+    """Each value as `known` spells it: "36" as 36, "Car" as "car". A value with no single match is unchanged."""
     values, known = list(values), list(known)
     spelt = values
-    keys: list[Callable[[Any], Any]] = [loosely, lambda value: str(value).strip(), str]
+    keys: list[Callable[[Any], Any]] = [value_key, lambda value: str(value).strip(), str]
     for key in keys:  # a closer match replaces a looser one
         fits: dict[Any, list[Any]] = {}
         for option in known:
@@ -38,7 +43,7 @@ def spellings(values: Iterable[Any], known: Iterable[Any]) -> list[Any]:
 
 
 def spelt_as(column: pd.Series, known: Iterable[Any]) -> pd.Series:
-    """`column` with the `spellings` of its values."""
+    """`column` with each value as `known` spells it."""
     codes, found = pd.factorize(column)
     values = spellings(found, known)
     if column.dtype == "category" and values == list(found):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pandas as pd
 
 from advbook.core.errors import InputError, choose
-from advbook.core.names import plain
+from advbook.core.names import name_key
 from advbook.data.parsing import grids
 from advbook.data.parsing.cells import find_columns, read_cells
 from advbook.data.parsing.numbers import Written, as_text
@@ -96,7 +96,7 @@ def _joined(frame: pd.DataFrame, between: str) -> pd.Series:
 
 
 def _time_columns(frame: pd.DataFrame) -> list[str]:
-    names, first = {plain(name): name for name in frame}, as_text(frame.iloc[0])
+    names, first = {name_key(name): name for name in frame}, as_text(frame.iloc[0])
     if {"date", "time"} <= names.keys() and ":" in first[names["time"]] and not formats(first[names["time"]]):
         return [names["date"], names["time"]]
     found = (
@@ -120,8 +120,8 @@ def _is_numeric(column: pd.Series) -> bool:
 
 def _series_columns(rest: pd.DataFrame, times: pd.Series, others: int) -> list[str]:
     """The columns that name the series: none in a wide table."""
-    named = [name for known in _SERIES_NAMES for name in rest if plain(name) == known]
-    if named and (times.duplicated().any() or plain(named[0]) == "unique_id"):
+    named = [name for known in _SERIES_NAMES for name in rest if name_key(name) == known]
+    if named and (times.duplicated().any() or name_key(named[0]) == "unique_id"):
         return named[:1]
     if not times.duplicated().any() and others != 2:
         return []
@@ -141,7 +141,7 @@ def _value_columns(rest: pd.DataFrame, keys: list[str]) -> list[str]:
     left = [name for name, column in rest.items() if not _is_words(column)]
     if not left:
         raise InputError("The file has no column of readings beside its times and names.")
-    return ([name for name in left if plain(name) == "y"] if keys else []) or left
+    return ([name for name in left if name_key(name) == "y"] if keys else []) or left
 
 
 def _series_names(keys: pd.DataFrame, times: pd.Series) -> pd.Series:

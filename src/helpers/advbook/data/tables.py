@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from advbook.core.names import plain
+from advbook.core.names import name_key
 from advbook.data.parsing.cells import read_cells
 from advbook.data.parsing.numbers import Notation, Written
 
@@ -41,11 +41,11 @@ def read_table(
         padded: Whether the columns that `text` or `only` leave as text keep the spaces around their values.
     """
     cells = read_cells(path, sheet, decimal, encoding, padded)
-    table, numeric = cells.frame, set(map(plain, numbers))
-    read = set(map(plain, table if only is None else only)) - set(map(plain, text))
+    table, numeric = cells.frame, set(map(name_key, numbers))
+    read = set(map(name_key, table if only is None else only)) - set(map(name_key, text))
     if not cells.typed:
-        notation = cells.notation(name for name in table if plain(name) in read)
-        typed = {name: _typed(notation, name, plain(name) in numeric) for name in notation.written}
+        notation = cells.notation(name for name in table if name_key(name) in read)
+        typed = {name: _typed(notation, name, name_key(name) in numeric) for name in notation.written}
         table = pd.DataFrame({name: typed[name] if name in typed else _words(table[name]) for name in table})
     table.attrs = {"notes": cells.notes}
     return table

@@ -7,7 +7,7 @@ import pandas as pd
 import torch
 
 from advbook.core.errors import InputError
-from advbook.core.names import plain, spelt_as
+from advbook.core.names import name_key, spelt_as
 from advbook.data.parsing.numbers import MISSING
 from advbook.tabular.schema import drafting
 from advbook.tabular.schema.schema import Schema
@@ -94,7 +94,7 @@ def as_known(model: Any, rows: pd.DataFrame) -> pd.DataFrame:
         column = spelt_as(rows[name], coding.values)
         unknown = column.notna() & ~column.isin(coding.values)
         # pandas reads NA and its like as missing, also among text.
-        gaps = unknown & column.astype(object).where(unknown, "").map(plain).isin(MISSING)
+        gaps = unknown & column.astype(object).where(unknown, "").map(name_key).isin(MISSING)
         if (wrong := unknown & ~gaps).any():
             advice = "Correct or remove such rows, or give a schema that lists only the values that it knows."
             raise unknown_value(name, column[wrong].tolist(), f"in row {wrong.idxmax()}", coding, advice)

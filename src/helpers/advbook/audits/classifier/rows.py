@@ -11,7 +11,7 @@ from advbook import tabular
 from advbook.audits.classifier import categories as audit_categories
 from advbook.core import seeds
 from advbook.core.errors import InputError, model_errors
-from advbook.core.names import plain
+from advbook.core.names import name_key
 from advbook.data.parsing.cells import find_column, find_columns
 from advbook.data.parsing.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
@@ -155,7 +155,7 @@ def subject(
         raise InputError(f"Set target to the column of true classes, among {', '.join(table.columns[:50])}.")
     target, notes = find_column(table, target, "target"), list(table.attrs.get("notes", ()))
     labels, ignored = _labels(table[target]), find_columns(table, ignore, "ignore") if ignore else []
-    if needed := [name for name in (*features, *reads) if plain(name) in map(plain, ignored)]:
+    if needed := [name for name in (*features, *reads) if name_key(name) in map(name_key, ignored)]:
         raise InputError(f"ignore names {needed[0]!r}, but the schema or the model has it as a feature.")
     draft = None
     if schema:
@@ -175,8 +175,8 @@ def subject(
         for name in () if reads else rows:
             refuse_two_spellings(rows[name], ", or give a schema that lists the one to use")
         notes += [f"Column {name!r} was left out, since {why}." for name, why in draft.left_out.items()]
-    used = {plain(name) for name in (*rows, target, *(draft.left_out if draft else ()))}
-    if unused := [name for name in table if plain(name) not in used]:
+    used = {name_key(name) for name in (*rows, target, *(draft.left_out if draft else ()))}
+    if unused := [name for name in table if name_key(name) not in used]:
         notes.append(f"Columns not used: {', '.join(unused[:30])}{', …' * (len(unused) > 30)}.")
     if len(rows) * schema.width > MAX_ENCODED_VALUES:
         raise InputError(

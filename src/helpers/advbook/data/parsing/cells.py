@@ -12,7 +12,7 @@ import pyarrow
 from python_calamine import CalamineError
 
 from advbook.core.errors import InputError, choose
-from advbook.core.names import plain
+from advbook.core.names import name_key
 from advbook.data.parsing import grids
 from advbook.data.parsing.numbers import MISSING, Notation, as_text
 
@@ -23,7 +23,9 @@ _MOST_TITLE_ROWS = 50
 def find_column(columns: Iterable[str], name: str, asker: str) -> str:
     """The column that `name` means, whatever its case and padding. `asker` says who wants it."""
     columns = list(columns)
-    found = [name] if name in columns else [column for column in columns if plain(column) == plain(name)]
+    found = (
+        [name] if name in columns else [column for column in columns if name_key(column) == name_key(name)]
+    )
     if len(found) != 1:
         listed = ", ".join(map(repr, (found or columns)[:30]))
         fault = "fits several columns:" if found else "is not a column. The file has"
@@ -34,7 +36,7 @@ def find_column(columns: Iterable[str], name: str, asker: str) -> str:
 def find_columns(columns: Iterable[str], names: str, asker: str) -> list[str]:
     """The columns that one name means, or several names with commas between them."""
     columns, names = list(columns), str(names)
-    parts = [names] if plain(names) in map(plain, columns) else names.split(",")
+    parts = [names] if name_key(names) in map(name_key, columns) else names.split(",")
     return list(dict.fromkeys(find_column(columns, part, asker) for part in parts))
 
 

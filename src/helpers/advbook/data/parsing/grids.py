@@ -16,6 +16,7 @@ import pyarrow.parquet
 from python_calamine import CalamineWorkbook, SheetVisibleEnum
 
 from advbook.core.errors import InputError
+from advbook.core.names import caseless
 
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 200_000_000, 10_000_000, 10_000
 MAX_UNPACKED_BYTES, MAX_SHEET_AREA = 500_000_000, 50_000_000
@@ -97,7 +98,7 @@ def sheet_rows(path: Path, sheet: str | None, decimal: str) -> list[list[str]]:
             sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in shown]
             sheets = [s for s in sheets if s.height > 1 and s.width > 1] or sheets[:1]
         else:
-            named = [name for name in book.sheet_names if name.casefold() == str(sheet).casefold()]
+            named = [name for name in book.sheet_names if caseless(name) == caseless(sheet)]
             sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in named]
         if len(sheets) != 1:
             fault = "has several sheets with a table" if sheets else f"has no sheet {sheet!r}"

@@ -1,13 +1,18 @@
-"""One name typed in two ways, which would split a series, a class or a category in two."""
+"""Detecting a name that is spelt in two ways, which would split a series, a class or a category in two."""
+
+import unicodedata
 
 import pandas as pd
 
 from advbook.core.errors import InputError
+from advbook.core.names import caseless
 
 
 def folded(names: pd.Series) -> pd.Series:
-    """Names without their case, the width of their letters and a closing full stop."""
-    return names.astype(str).str.normalize("NFKC").str.casefold().str.removesuffix(".")
+    """Names without their case, the width of their letters (full or half) and a closing full stop."""
+    return names.map(
+        {n: caseless(unicodedata.normalize("NFKC", str(n))).removesuffix(".") for n in names.unique()}
+    )
 
 
 def refuse_two_spellings(column: pd.Series, advice: str = "") -> None:

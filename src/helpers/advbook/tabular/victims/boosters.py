@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from advbook.core.errors import InputError
-from advbook.core.names import loosely, spellings
+from advbook.core.names import spellings, value_key
 from advbook.tabular.schema.features import Feature
 from advbook.tabular.victims.parts import is_a
 
@@ -76,7 +76,7 @@ def _lightgbm(model: Any, columns: Sequence[Column | None]) -> list[Coding | Non
     ]
     if lists := booster.pandas_categorical:
         # It keeps a list for each column of pandas' category type, in order, but not the names of those columns.
-        held = [set(map(loosely, column.at_hand[:1000])) if column else set() for column in columns]
+        held = [set(map(value_key, column.at_hand[:1000])) if column else set() for column in columns]
         fit = [
             [
                 2 * len(values & known) / max(len(values), 1)
@@ -86,7 +86,7 @@ def _lightgbm(model: Any, columns: Sequence[Column | None]) -> list[Coding | Non
                 for values, fact in zip(held, facts, strict=False)
             ]
             for listed in lists
-            for known in [set(map(loosely, listed))]
+            for known in [set(map(value_key, listed))]
         ]
         for listed, place in zip(lists, sorted(linear_sum_assignment(fit, maximize=True)[1]), strict=False):
             found[place] = Coding(list(listed), by_codes=True)
@@ -135,7 +135,7 @@ def _inferred(booster: Any, place: int, column: Column) -> Coding:
     values = given.cat.categories.tolist()
     if max(used, default=0) < len(values):
         return Coding(values, by_codes=True, stated=False)
-    if all(isinstance(loosely(value), float) for value in values) and used & set(map(loosely, values)):
+    if all(isinstance(value_key(value), float) for value in values) and used & set(map(value_key, values)):
         return column.unstated(sorted(used))  # it was trained on the codes themselves
     raise InputError(
         f"The XGBoost model was trained on at least {max(used) + 1} values of {column.name}, but stores no list of "
@@ -188,7 +188,7 @@ def _tried(column: Column) -> dict[str, Any]:
     """The spellings that CatBoost may know the column's values by, under the text that it hashes."""
     tried: dict[str, Any] = {}
     for value in [*column.at_hand, "", "nan"]:
-        text, number = str(value), loosely(value)
+        text, number = str(value), value_key(value)
         if isinstance(number, float) and number.is_integer():
             tried.setdefault(str(int(number)), value if isinstance(value, bool) else int(number))
         for form in (text, text.strip(), f" {text.strip()}"):

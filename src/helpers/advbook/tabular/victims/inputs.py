@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from advbook.core.errors import InputError
-from advbook.core.names import loosely, spellings
+from advbook.core.names import spellings, value_key
 from advbook.tabular.schema.frames import decoded_like
 from advbook.tabular.schema.relations import named
 from advbook.tabular.schema.schema import Schema
@@ -69,7 +69,7 @@ class Inputs:
 
     def _match_numbers(self, name: str, coding: Coding, column: pd.Series) -> None:
         feature = self.schema.features[name]
-        known = {number: value for value in coding.values if isinstance(number := loosely(value), float)}
+        known = {number: value for value in coding.values if isinstance(number := value_key(value), float)}
         if (unknown := ~column.astype(float).isin(known)).any():
             advice = "Remove such rows, or make the feature a category of the values that it knows."
             raise unknown_value(name, column[unknown].tolist(), f"in row {unknown.idxmax()}", coding, advice)
