@@ -3,9 +3,10 @@
 import time
 
 from advbook import tabular
+from advbook.audits.classifier.comparison import STANDARD
 from advbook.data.datasets.phishing import load_phishing
 from advbook.studies import results
-from advbook.studies.defences.tabular_defences import CHOSEN, DEFENCES, STANDARD, TARGET
+from advbook.studies.defences.tabular_defences import CHOSEN, DEFENCES, TARGET
 from advbook.studies.run import Run
 from advbook.studies.tabular.cases import Case
 from advbook.tabular.training.fitting import STEPS, VALID_STEPS

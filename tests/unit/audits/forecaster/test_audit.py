@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 from advbook import forecast
+from advbook.audits.forecaster import comparison
 from advbook.audits.forecaster import countermeasures as audit_countermeasures
 from advbook.audits.forecaster import quality as audit_quality
 from advbook.audits.forecaster import series as audit_series
@@ -11,7 +12,6 @@ from advbook.audits.forecaster.audit import Audit
 from advbook.audits.forecaster.countermeasures import Wanted
 from advbook.core.errors import InputError
 from advbook.data.series import read_series
-from advbook.studies.defences import forecast_defences
 from advbook.studies.run import Run
 from toy_models import prices
 
@@ -143,10 +143,8 @@ def test_limits_decide_the_verdict_and_each_is_measured_alone():
 def test_smoothing_a_linear_model_is_reported_as_no_help():
     audit = Audit(HISTORY, Run(), model=LINEAR, epsilons=[0.1])
     found = audit_countermeasures.defences(audit, Wanted.of("smoothing", 1.0))
-    assert forecast_defences.trade_off(found.compared)["shift"].tolist() == pytest.approx(
-        [100, 100], rel=1e-3
-    )
-    assert forecast_defences.verdicts(found.compared)["misses"][1].startswith("shift")
+    assert comparison.trade_off(found.compared)["shift"].tolist() == pytest.approx([100, 100], rel=1e-3)
+    assert comparison.verdicts(found.compared)["misses"][1].startswith("shift")
     assert audit.exposure["moved"].max() < found.certificate["worst_move"].item() < np.inf
     with pytest.raises(InputError, match="set defences to smoothing"):
         audit_countermeasures.defences(audit, Wanted.of(["noise"]))

@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 
 from advbook import tabular
+from advbook.audits.classifier.comparison import EXAMPLES, STANDARD, evaluate
 from advbook.audits.classifier.findings import MOST_SCORED
 from advbook.audits.classifier.model import quality_of
 from advbook.audits.classifier.reach import decisions
 from advbook.audits.classifier.rows import Subject
 from advbook.core.errors import choose
-from advbook.studies.defences.tabular_defences import KINDS, STANDARD, judged
 from advbook.tabular.victims import victim_of
 
 ROWS = 300
@@ -20,7 +20,7 @@ ROWS = 300
 
 def wanted(defences: object) -> list[str]:
     """The kinds of examples that the parameter `defences` names."""
-    known = {"all": list(KINDS)} | {kind: [kind] for kind in KINDS}
+    known = {"all": list(EXAMPLES)} | {kind: [kind] for kind in EXAMPLES}
     names = [] if defences is None else str(defences).split(",")
     return list(dict.fromkeys(kind for name in names for kind in choose("defences", name.strip(), known)))
 
@@ -67,7 +67,7 @@ class Trial:
         ]
         adversaries: dict[str, tabular.AdversarialTraining | None] = {STANDARD: None}
         for kind in kinds:
-            examples = replace(KINDS[kind], epsilon=self.budget, norm=self.norm)
+            examples = EXAMPLES[kind](self.budget, norm=self.norm)
             adversary = tabular.AdversarialTraining(examples, self.only_class, schema=self.case.schema)
             adversaries[f"{kind} examples"] = adversary
         tables = {name: self._judged(adversary, victims) for name, adversary in adversaries.items()}
@@ -82,7 +82,7 @@ class Trial:
             correct = case.labels[scored] == decisions(victim, case.schema, case.rows.loc[scored])
         problem = model, case.rows.loc[victims], case.labels[victims], case.schema, [0, self.budget]
         options |= {"norm": self.norm, "cutoff": self.cutoff}
-        table = judged(
+        table = evaluate(
             correct,
             lambda method: tabular.attack(
                 *problem, method=replace(method, donors=self.method.donors), **options

@@ -8,13 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import binomtest, mannwhitneyu
+from scipy.stats import mannwhitneyu
 
 from advbook import tabular
 from advbook.audits.classifier.confirmation import Round
 from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets
 from advbook.audits.classifier.rows import Subject
 from advbook.core.errors import InputError
+from advbook.core.means import wilson
 from advbook.tabular.result import FALLEN
 from advbook.tabular.schema.expressions import columns_read
 
@@ -68,8 +69,8 @@ class Quality:
 def _robust(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
     groups = (~table["status"].isin(FALLEN)).groupby([table[name] for name in by])
     shares = pd.DataFrame({"rows": groups.size(), "robust_accuracy": groups.mean()})
-    intervals = [binomtest(int(part.sum()), len(part)).proportion_ci(method="wilson") for _, part in groups]
-    return shares.assign(low=[i.low for i in intervals], high=[i.high for i in intervals]).reset_index()
+    shares["low"], shares["high"] = wilson(groups.sum(), groups.size())
+    return shares.reset_index()
 
 
 @dataclass(frozen=True, repr=False)

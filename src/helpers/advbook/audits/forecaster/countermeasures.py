@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from advbook import forecast
+from advbook.audits.forecaster import comparison
 from advbook.audits.forecaster import quality as audit_quality
 from advbook.audits.forecaster import series as audit_series
 from advbook.audits.forecaster import verdict as audit_wording
@@ -15,8 +16,6 @@ from advbook.core.errors import InputError, choose, positive_number
 from advbook.core.means import shares_of_first
 from advbook.core.subsets import spread_out
 from advbook.forecast.inputs.domains import PRICES
-from advbook.studies.defences import forecast_defences
-from advbook.studies.defences.forecast_defences import HARDER, SHIFT, SMOOTHED, tenfold
 
 DEFENCES, MOST_SIGMA = ("adversarial", "noise", "smoothing"), 10
 _MOST_SERIES, _MOST_BY_QUERIES = 32, 4  # attacked for each defence, since ten times the effort is slow
@@ -74,7 +73,7 @@ class Wanted:
 
 @dataclass(frozen=True)
 class Defences:
-    """`compared` is as in `forecast_defences.compare`, and `certificate` is that of smoothing, by budget."""
+    """`compared` is as in `comparison.compare`, and `certificate` is that of smoothing, by budget."""
 
     compared: pd.DataFrame = field(default_factory=pd.DataFrame)
     certificate: pd.DataFrame = field(default_factory=pd.DataFrame)
@@ -82,7 +81,7 @@ class Defences:
 
     @property
     def verdicts(self) -> pd.DataFrame:
-        return forecast_defences.verdicts(self.compared).drop(columns="data")
+        return comparison.verdicts(self.compared).drop(columns="data")
 
 
 def _usual_step(audit: Audit) -> float:
@@ -94,24 +93,17 @@ def _usual_step(audit: Audit) -> float:
 
 def _defended(audit: Audit, names: Sequence[str], sigma: float) -> dict[str, forecast.Model]:
     model, models = audit.model, {"none": audit.model}
-    trainings: dict[str, forecast.AdversarialTraining | forecast.NoiseAugmentation | None] = {}
-    if "adversarial" in names:
-        trainings["adversarial training"] = forecast.AdversarialTraining(audit.budget, norm=audit.norm)
-    if "noise" in names:
-        trainings["noise augmentation"] = forecast.NoiseAugmentation(sigma)
-    if trainings:
+    if trainings := comparison.trainings(names, audit.budget, sigma, audit.norm):
         if not isinstance(model, forecast.Forecaster):
             raise InputError(
                 "Only a forecaster of forecast.fit can be trained further. For this model, set defences to smoothing."
             )
         seen = audit_series.before_the_test(audit.history, audit.horizon)
-        for name, defence in ({"further training alone": None} | trainings).items():
+        for name, defence in trainings.items():
             models[name] = forecast.harden(model, seen, defence, **audit.run.options)
     if "smoothing" in names:
-        name, base = (SMOOTHED, "noise augmentation") if "noise" in names else ("smoothing", "none")
-        models[name] = forecast.Smoothed(
-            models[base], sigma if model.domain.proportional else sigma * audit.spread
-        )
+        smoothed = comparison.smoothed(models, sigma if model.domain.proportional else sigma * audit.spread)
+        models.update([smoothed.popitem()])  # only the last: the one trained on noise, where there is one
     return models
 
 
@@ -136,13 +128,7 @@ def defences(audit: Audit, wanted: Wanted) -> Defences:
     by_queries = isinstance(audit.method, forecast.Queries)
     origins = spread_out(audit.origins, _MOST_BY_QUERIES if by_queries else _MOST_SERIES)
     for name, model in models.items():
-        if isinstance(audit.method, forecast.Queries):
-            harder: forecast.Queries | forecast.Projected = forecast.Queries(
-                10 * audit.method.limit(model.context)
-            )
-        else:
-            harder = tenfold(model, audit.statistic)
-        for measure, method in ((SHIFT, audit.method), (HARDER, harder)):
+        for measure, method in comparison.attack_methods(model, audit.statistic, audit.method).items():
             parts.append(
                 audit.worst(model=model, method=method, origins=origins).assign(measure=measure, defence=name)
             )

@@ -8,9 +8,9 @@ from itertools import product
 from typing import Any
 
 import pandas as pd
-from scipy.stats import binomtest
 
 from advbook import tabular
+from advbook.audits.classifier.comparison import robust_rows, share
 from advbook.core.tasks.runner import Task
 from advbook.studies.tabular.cases import BUDGET, MODELS, POSTER_MODELS, TRAININGS, Case
 
@@ -24,23 +24,6 @@ ABLATIONS = {
     "no random start": tabular.CAPGD(starts=1),
 }
 KEYS = ["data", "model", "epsilon"]
-
-
-def share(robust: pd.Series) -> dict[str, Any]:
-    """How many rows there are, and the percentage that is True with its interval."""
-    low, high = binomtest(int(robust.sum()), len(robust)).proportion_ci(method="wilson")
-    return {
-        "victims": len(robust),
-        "robust_accuracy": 100 * robust.mean(),
-        "low": 100 * low,
-        "high": 100 * high,
-    }
-
-
-def standing_rows(result: tabular.AttackResult) -> pd.Series:
-    """By budget and valid victim: whether it is still classified correctly."""
-    table = result.table[result.table["status"] != "invalid_input"]
-    return table.set_index(["epsilon", "row"])["status"] == "not_broken"
 
 
 def _each_model(
@@ -70,11 +53,11 @@ def _outcomes(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) 
         "auto": "auto",
     }
     table = pd.DataFrame(
-        {key: standing_rows(case.attack(model, epsilons, method=m)) for key, m in methods.items()}
+        {key: robust_rows(case.attack(model, epsilons, method=m)) for key, m in methods.items()}
     )
     # A row's result does not depend on its neighbours, so CAA breaks just what its two parts break.
     table["CAA"] = table["CAPGD"] & table["MOEVA"]
-    return table.join(standing_rows(case.attack(model, 0))[0].rename("clean")).reset_index()
+    return table.join(robust_rows(case.attack(model, 0))[0].rename("clean")).reset_index()
 
 
 def outcomes(case: Case, epsilons: Sequence[float] = (BUDGET,)) -> pd.DataFrame:
@@ -107,7 +90,7 @@ def overlap(outcomes: pd.DataFrame, attacks: Sequence[str]) -> pd.Series:
 
 def _ablation(case: Case, model: tabular.Classifier) -> pd.DataFrame:
     return pd.DataFrame(
-        {"variant": variant} | share(standing_rows(case.attack(model, method=method)))
+        {"variant": variant} | share(robust_rows(case.attack(model, method=method)))
         for variant, method in ABLATIONS.items()
     )
 
@@ -121,7 +104,7 @@ def _curves(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) ->
     return pd.DataFrame(
         {"attack": attack, "epsilon": epsilon} | share(standing)
         for attack, method in (("CAPGD", "capgd"), ("auto", "auto"))
-        for epsilon, standing in standing_rows(case.attack(model, epsilons, method=method)).groupby("epsilon")
+        for epsilon, standing in robust_rows(case.attack(model, epsilons, method=method)).groupby("epsilon")
     )
 
 
@@ -131,7 +114,7 @@ def curves(cases: Iterable[Case], models: Iterable[str], epsilons: Sequence[floa
 
 
 def _entry(case: Case, model: tabular.Classifier) -> pd.DataFrame:
-    standing = standing_rows(case.attack(model, [0, BUDGET]))
+    standing = robust_rows(case.attack(model, [0, BUDGET]))
     return pd.DataFrame([case.quality(model) | {"clean": 100 * standing[0].mean()} | share(standing[BUDGET])])
 
 

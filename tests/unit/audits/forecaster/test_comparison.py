@@ -1,8 +1,7 @@
 import pandas as pd
 import pytest
 
-from advbook.core.means import shares_of_first
-from advbook.studies.defences.forecast_defences import HARDER, SHIFT, trade_off, verdicts
+from advbook.audits.forecaster.comparison import HARDER, SHIFT, compare, trade_off, verdicts
 
 
 def compared(**defences):
@@ -13,7 +12,7 @@ def compared(**defences):
         for measure, value in zip((SHIFT, HARDER, "CRPS", "gain"), values, strict=True)
         for unit in (1, 2, 9)
     ]
-    return shares_of_first(pd.DataFrame(rows), ["data", "measure"], "defence")
+    return compare(pd.DataFrame(rows))
 
 
 def test_a_defence_is_judged_by_the_stronger_attack_and_by_every_target():
