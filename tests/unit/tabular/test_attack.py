@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 
 from advbook import tabular
 from advbook.core.errors import InputError
-from advbook.tabular.methods import search
+from advbook.tabular.search import state
 from tabular_checks import false_successes
 
 SHORT = tabular.MOEVA(population=30, offspring=20, generations=15)
@@ -60,7 +60,7 @@ def test_successes_are_real_and_monotone(loans, method, norm, device):
 def test_a_rows_result_ignores_its_neighbours_and_the_batch_size(loans, method, monkeypatch):
     model = copy.deepcopy(loans.model).double()
     whole = tabular.attack(model, *loans.victims, 0.12, method=method).adversarial(0.12)
-    monkeypatch.setattr(search, "BATCH_VALUES", 64 * 100)
+    monkeypatch.setattr(state, "BATCH_VALUES", 64 * 100)
     some = loans.rows.iloc[::-3]
     part = tabular.attack(model, some, loans.labels, loans.schema, 0.12, method=method).adversarial(0.12)
     pd.testing.assert_frame_equal(part, whole.loc[some.index], rtol=1e-4)
@@ -68,7 +68,7 @@ def test_a_rows_result_ignores_its_neighbours_and_the_batch_size(loans, method, 
 
 def test_rows_are_attacked_in_chunks(loans, monkeypatch):
     whole = tabular.attack(loans.model, *loans.victims, [0.1, 0.3], method="capgd")
-    monkeypatch.setattr(search, "BATCH_VALUES", 64 * 7)
+    monkeypatch.setattr(state, "BATCH_VALUES", 64 * 7)
     assert statuses(tabular.attack(loans.model, *loans.victims, [0.1, 0.3], method="capgd")) == statuses(
         whole
     )
@@ -85,11 +85,11 @@ def test_the_seed_decides_and_the_callers_state_is_untouched(loans):
     model = torch.nn.Sequential(copy.deepcopy(loans.model), torch.nn.Dropout(0.5)).train()
     model[0].eval()
     rows, labels = loans.rows.copy(), loans.labels.map(loans.model.classes_.index)
-    state = torch.get_rng_state()
+    before = torch.get_rng_state()
     runs = [tabular.attack(model, rows, labels, loans.schema, 0.3, method=SHORT, seed=s) for s in (0, 0, 1)]
     assert runs[0].table.equals(runs[1].table)
     assert not runs[0].table.equals(runs[2].table)
-    assert torch.equal(torch.get_rng_state(), state)
+    assert torch.equal(torch.get_rng_state(), before)
     assert (model.training, model[0].training) == (True, False)
     assert rows.equals(loans.rows)
 
@@ -144,8 +144,8 @@ def test_a_method_cannot_claim_a_false_success(loans, forgery):
     class Forger:
         needs_gradients = False
 
-        def run(self, state):
-            tabular.Auto().run(state)
+        def run(self, search):
+            tabular.Auto().run(search)
             column, change = {
                 "norm": (5, 0),
                 "rule": (2, 1e-6),
@@ -153,14 +153,14 @@ def test_a_method_cannot_claim_a_false_success(loans, forgery):
                 "type": (5, 1e-3),
                 "prediction": (5, 0),
             }[forgery]
-            state.found[:, column] += change
+            search.found[:, column] += change
             if forgery == "norm":
-                state.found[:, -3:] = state.clean[:, -3:].roll(1, 1)
+                search.found[:, -3:] = search.clean[:, -3:].roll(1, 1)
             if forgery == "immutable":
-                state.found[:, column] = 96 - state.found[:, column]
+                search.found[:, column] = 96 - search.found[:, column]
             if forgery == "prediction":
-                state.found[:] = state.clean
-            state.broken[:] = True
+                search.found[:] = search.clean
+            search.broken[:] = True
 
     assert "broken" not in statuses(tabular.attack(loans.model, *loans.victims, 1.3, method=Forger()))
 

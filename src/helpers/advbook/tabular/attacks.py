@@ -14,10 +14,10 @@ from advbook.core.errors import InputError, choose
 from advbook.core.progress import progress
 from advbook.core.seeds import row_keys, seeded
 from advbook.tabular.methods import METHODS
-from advbook.tabular.methods.search import Method, Search, admissible, batch_size, distance, useful_radius
 from advbook.tabular.result import AttackResult, Findings
 from advbook.tabular.schema.frames import aligned_labels, class_positions, decoded_like
 from advbook.tabular.schema.schema import Schema, checked_schema
+from advbook.tabular.search.state import Method, Search, admissible, batch_size, distance, useful_radius
 from advbook.tabular.victims import Victim, refused_gaps, victim_of
 
 EXAMINED_ROWS = 256

@@ -12,9 +12,9 @@ import torch
 from advbook.core.errors import positive_number
 from advbook.tabular.attacks import attack, method_of
 from advbook.tabular.exact.method import Exact
-from advbook.tabular.methods.search import Method
 from advbook.tabular.result import AttackResult
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.state import Method
 
 
 @dataclass(frozen=True, repr=False, eq=False)

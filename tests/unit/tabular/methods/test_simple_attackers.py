@@ -9,7 +9,7 @@ import torch
 
 from advbook import tabular
 from advbook.core.errors import InputError
-from advbook.tabular.methods import search
+from advbook.tabular.search import state
 from tabular_checks import faults
 
 UNIT = {"type": "real", "min": 0, "max": 1}
@@ -156,7 +156,7 @@ def test_effort_and_seeds_find_more():
 def test_a_rows_example_ignores_its_neighbours_and_the_batch_size(monkeypatch):
     model, rows = where(lambda x: (x[:, :5] > 0.6).all(1)), rows_between(0.45, 0.55, 8)
     whole = tabular.attack(model, rows, [0] * 8, CUBE, 0.25).adversarial(0.25)
-    monkeypatch.setattr(search, "BATCH_VALUES", 64 * 100)
+    monkeypatch.setattr(state, "BATCH_VALUES", 64 * 100)
     part = tabular.attack(model, rows[::-3], [0] * 3, CUBE, 0.25).adversarial(0.25)
     assert not part.equals(rows[::-3])
     pd.testing.assert_frame_equal(part, whole.loc[part.index])

@@ -6,7 +6,7 @@ import torch
 from advbook import tabular
 from advbook.core.errors import InputError
 from advbook.tabular import AdversarialTraining, ValidExamples
-from advbook.tabular.methods.search import margins
+from advbook.tabular.search.state import margins
 from tabular_checks import faults
 
 

@@ -14,8 +14,8 @@ from advbook.audits.classifier.rows import Subject
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
 from advbook.tabular.attacks import EXAMINED_ROWS
-from advbook.tabular.methods.search import batch_size, margins
 from advbook.tabular.schema.frames import class_positions
+from advbook.tabular.search.state import batch_size, margins
 from advbook.tabular.victims import Victim, refused_gaps, victim_of
 
 MOST_EXPLAINED = 300

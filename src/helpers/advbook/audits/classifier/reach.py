@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from advbook import tabular
-from advbook.tabular.methods.search import ROUNDING, batch_size
 from advbook.tabular.schema import expressions as tree
 from advbook.tabular.schema.frames import class_positions
+from advbook.tabular.search.state import ROUNDING, batch_size
 from advbook.tabular.victims import Victim
 
 

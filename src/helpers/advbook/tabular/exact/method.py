@@ -17,10 +17,10 @@ from advbook.tabular.exact.program import Infeasible, Linear, OutOfTime, Program
 from advbook.tabular.exact.relaxation import Relaxation
 from advbook.tabular.exact.rounding import rounding_error
 from advbook.tabular.exact.tracing import Trace
-from advbook.tabular.methods.lattice import Lattice
-from advbook.tabular.methods.projection import Mender
-from advbook.tabular.methods.search import ROUNDING, Method, Search
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.lattice import Lattice
+from advbook.tabular.search.projection import Mender
+from advbook.tabular.search.state import ROUNDING, Method, Search
 
 MARGIN = 1e-4  # a proof keeps the true class's logit this far ahead: 100 times the solver's tolerance
 PROGRESS = 0.05  # bounds are narrowed again while a round closes this share of the gap to a proof

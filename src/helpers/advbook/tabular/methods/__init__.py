@@ -3,8 +3,8 @@
 from advbook.tabular.methods.auto import Auto
 from advbook.tabular.methods.moeva import CAA, MOEVA
 from advbook.tabular.methods.penalised import CAPGD, CPGD, LowProFool
-from advbook.tabular.methods.search import Method
 from advbook.tabular.methods.simple import Borrow, Corners, Switches
+from advbook.tabular.search.state import Method
 
 METHODS: dict[str, Method] = {
     "auto": Auto(),

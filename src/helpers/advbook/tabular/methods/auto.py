@@ -13,10 +13,10 @@ from advbook.core.seeds import stream
 from advbook.tabular.methods import ensemble as sizes
 from advbook.tabular.methods import reallocation as ladder
 from advbook.tabular.methods.ensemble import CLOSE, STEPS, Hunt
-from advbook.tabular.methods.search import Search
 from advbook.tabular.methods.simple import Borrow, Corners, Switches
 from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.state import Search
 
 MORE_ROUNDS = 8
 FEW_RESTARTS, RESTARTS = 2, 8  # of `Borrow`, for a row whose loss gradients do not predict

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn import functional
 
 from advbook.core.budgets import LInfinity
-from advbook.tabular.methods import landmarks
-from advbook.tabular.methods.lattice import Lattice
-from advbook.tabular.methods.projection import Mender
-from advbook.tabular.methods.search import ROUNDING, Search, fooled
+from advbook.tabular.methods import special_values
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.lattice import Lattice
+from advbook.tabular.search.projection import Mender
+from advbook.tabular.search.state import ROUNDING, Search, fooled
 
 
 def random_shares(schema: Schema, draws: Tensor, extreme: Tensor | float) -> Tensor:
@@ -59,9 +59,9 @@ class Candidates:
         moves = self.mender.settle(lattice, changes.flatten(0, 1) * (lattice.cost / self.cost))[0]
         points = lattice.points(moves).clamp_(layout.low, layout.high)
         if aims is None and self.borrowed is not None:
-            aims = landmarks.nearest(self.borrowed, points)
+            aims = special_values.nearest(self.borrowed, points)
         if aims is not None:
-            points = landmarks.snapped(lattice, points, aims)
+            points = special_values.snapped(lattice, points, aims)
         outside = self.excess(search.schema.change(points, lattice.clean) / layout.scale).norm(dim=1)
         wanted = (outside.view(len(rows), -1) <= below).flatten() & ~search.broken[owners]
         fooling = wanted.clone()

@@ -8,7 +8,7 @@ from torch import Tensor
 from advbook.core import seeds
 from advbook.core.errors import InputError
 from advbook.tabular.methods.candidates import random_shares
-from advbook.tabular.methods.search import Search, batch_size
+from advbook.tabular.search.state import Search, batch_size
 
 RANDOM_ROWS, MOST_GIVEN = 8192, 20_000
 RANDOM_VALUES = 2**22  # in all the random rows, so that a wide schema gets fewer

@@ -11,10 +11,10 @@ from torch.nn import functional
 from advbook.core.budgets import L2
 from advbook.core.descent import Schedule, descend
 from advbook.tabular.methods import reallocation as ladder
-from advbook.tabular.methods.lattice import Lattice
 from advbook.tabular.methods.mutation import mutated
-from advbook.tabular.methods.projection import Mender
-from advbook.tabular.methods.search import Search, margins
+from advbook.tabular.search.lattice import Lattice
+from advbook.tabular.search.projection import Mender
+from advbook.tabular.search.state import Search, margins
 
 STARTS, STEPS, SECANT_STEPS, GENERATIONS, OFFSPRING = 6, 12, 5, 14, 30
 # A margin is *near* by some share if it is less than that share of what the search has removed from it.

@@ -10,7 +10,7 @@ from torch.nn import functional
 from advbook.core.errors import InputError, whole_number
 from advbook.tabular.methods.pareto import survivors
 from advbook.tabular.methods.penalised import CAPGD
-from advbook.tabular.methods.search import Search, distance
+from advbook.tabular.search.state import Search, distance
 
 CROSSOVER_RATE, ETA = 0.9, 20
 

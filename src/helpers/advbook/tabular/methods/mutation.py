@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from advbook.tabular.methods.lattice import Lattice
+from advbook.tabular.search.lattice import Lattice
 
 SHRINK, UNDO, SKIP = 0.3, 0.2, 0.4  # chances: to shorten the parent, to undo a column, to change fewer
 

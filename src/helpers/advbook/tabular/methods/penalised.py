@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn import functional
 
 from advbook.core.errors import InputError, is_number, positive_number, whole_number
-from advbook.tabular.methods.search import Search
 from advbook.tabular.schema.frames import aligned_labels
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.state import Search
 
 MARGIN = 0.99  # of the budget, which leaves the repair some room
 

@@ -6,7 +6,7 @@ There a slope says little. What counts is to cross the thresholds that gain most
 import torch
 from torch import Tensor
 
-from advbook.tabular.methods.lattice import Lattice
+from advbook.tabular.search.lattice import Lattice
 
 RUNGS, OFFERS = 12, 8
 

@@ -13,9 +13,9 @@ from advbook.core.errors import InputError, whole_number
 from advbook.tabular.methods import boundary
 from advbook.tabular.methods.candidates import Candidates, random_shares
 from advbook.tabular.methods.donors import Donors
-from advbook.tabular.methods.landmarks import LANDMARKS, landmarks
-from advbook.tabular.methods.search import Search, batch_size
+from advbook.tabular.methods.special_values import LANDMARKS, landmarks
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.state import Search, batch_size
 
 REACH = 3  # a borrowed value may start this many budgets away
 BORROWED = 32  # donors among the points that a population is chosen from

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from advbook.core.errors import InputError, is_number
-from advbook.tabular.methods.search import margins
 from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.schema.schema import Schema, checked_schema
+from advbook.tabular.search.state import margins
 from advbook.tabular.training.valid_examples import ValidExamples
 from advbook.tabular.victims import evaluating, same_columns
 

@@ -10,10 +10,10 @@ from torch import Tensor
 from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.descent import Schedule, descend
 from advbook.core.errors import choose, whole_number
-from advbook.tabular.methods.lattice import Lattice
-from advbook.tabular.methods.projection import Mender
-from advbook.tabular.methods.search import admissible, margins, useful_radius
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.lattice import Lattice
+from advbook.tabular.search.projection import Mender
+from advbook.tabular.search.state import admissible, margins, useful_radius
 from advbook.tabular.victims import input_dtypes
 
 MOST_LEAPS = 4  # columns whose step is tried outright in one batch

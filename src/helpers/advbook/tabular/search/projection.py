@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from advbook.tabular.methods.lattice import WITHIN, Lattice
 from advbook.tabular.schema import expressions as tree
 from advbook.tabular.schema import kinds
 from advbook.tabular.schema.repair import sources
+from advbook.tabular.search.lattice import WITHIN, Lattice
 
 SPREAD_SWEEPS = 2
 SWEEPS = 6  # and one more for each clause, since a fix can travel down a chain

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from advbook.tabular.methods.lattice import Lattice
+from advbook.tabular.search.lattice import Lattice
 
 LANDMARKS = 6  # for each number of a row
 

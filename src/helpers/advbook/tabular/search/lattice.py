@@ -13,10 +13,10 @@ import torch
 from torch import Tensor
 
 from advbook.core.budgets import L2, Ball
-from advbook.tabular.methods.search import ROUNDING
 from advbook.tabular.schema.expressions import Columns
 from advbook.tabular.schema.repair import Definition
 from advbook.tabular.schema.schema import Schema
+from advbook.tabular.search.state import ROUNDING
 
 FINENESS = 2**20  # a real's steps in one budget: float32 still counts them exactly
 OUT_OF_REACH = 1e30  # how far an undefined formula moves its feature
