@@ -10,7 +10,7 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
-SHARED_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+SHARED = Path(__file__).resolve().parents[2] / "shared"
 NO_CUDA = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
@@ -22,13 +22,23 @@ def private_cache(tmp_path_factory):
         yield
 
 
+def _shared(name):
+    if not (SHARED / name).is_dir():
+        stop = pytest.fail if os.environ.get("ADVBOOK_REQUIRE_DATA") == "1" else pytest.skip
+        stop(f"needs the files in ../shared/{name}")
+    return SHARED / name
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     """The real data sets and the reference models, which the repository does not hold."""
-    if not SHARED_DATA.is_dir():
-        stop = pytest.fail if os.environ.get("ADVBOOK_REQUIRE_DATA") == "1" else pytest.skip
-        stop("needs the data in ../shared/data")
-    return SHARED_DATA
+    return _shared("data")
+
+
+@pytest.fixture(scope="session")
+def released_dir():
+    """Models and a schema that were saved in format 1, with their inputs and their expected outputs."""
+    return _shared("released/1")
 
 
 @pytest.fixture(scope="session")
