@@ -4,12 +4,14 @@ import hashlib
 import signal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 import torch
 from filelock import Timeout
 
 from advbook import forecast
+from advbook.core.compiled import compiled
 from advbook.core.errors import StorageError
 from advbook.core.storage.cache import cache_folder, cached
 from advbook.core.storage.digests import digest, files_digest
@@ -41,7 +43,18 @@ def write(draft):
 
 cached(cache_folder("things") / "slow", write)
 """
-KERNEL = "from advbook.core.compiled import compiled\n\n@compiled()\ndef twice(x):\n    return 2 * x\n"
+KERNEL = """
+from numba import njit
+from advbook.core.compiled import compiled
+
+@njit
+def _sum(x, y):
+    return x + y
+
+@compiled()
+def twice(x):
+    return _sum(x, x)
+"""
 DAMAGES = {
     "empty": lambda content: b"",
     "truncated": lambda content: content[:-40],
@@ -132,19 +145,38 @@ def test_a_cache_that_is_a_file_is_named_and_other_errors_are_not_blamed_on_it(c
 
 def test_a_kernel_is_stored_if_it_can_be_and_works_either_way(tmp_path, monkeypatch):
     def was_stored(**hardship):
-        code = "from kernel import twice; assert twice(2) == 4; print(len(twice.stats.cache_hits))"
+        code = "from kernel import twice; assert twice(2) == 4 and twice(3) == 6"
         status, said = ended(python(code, cwd=tmp_path, **hardship))
         assert status == 0, said
-        return int(said)
+        return "data loaded from" in said
+
+    def damage(pattern):
+        next(tmp_path.rglob(pattern)).write_bytes(b"")
 
     (tmp_path / "kernel.py").write_text(KERNEL)
     monkeypatch.delenv("NUMBA_CACHE_DIR", raising=False)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    assert [was_stored(largest_file=500), was_stored()] == [0, 0]
-    next(tmp_path.rglob("*.nbi")).write_bytes(b"")
-    assert [was_stored(), was_stored()] == [0, 1]
+    monkeypatch.setenv("NUMBA_DEBUG_CACHE", "1")
+    assert [was_stored(largest_file=500), was_stored()] == [False, False]
+    for pattern in ("*.nbi", "*.nbc"):
+        damage(pattern)
+        assert [was_stored(), was_stored()] == [False, True]
+    for largest_file in (1, 500):  # with no room even for an empty index, and with room for that alone
+        damage("*.nbi")
+        assert not was_stored(largest_file=largest_file)
     read_only(tmp_path)
     assert not was_stored(bound=True)
+
+
+def test_a_kernel_that_raises_an_error_has_run_only_once():
+    @compiled()
+    def count_and_fail(calls):
+        calls[0] += 1
+        raise ValueError("its own")
+
+    with pytest.raises(ValueError, match="its own"):
+        count_and_fail(calls := np.zeros(1))
+    assert calls[0] == 1
 
 
 def test_the_digest_of_a_folder_sees_through_links(tmp_path):
@@ -164,6 +196,6 @@ def test_a_table_names_the_processor_that_trained_its_models_too(tmp_path, monke
         return run.table([Task(table)])
 
     monkeypatch.setitem(records.RECORDS, "toy", study)
-    monkeypatch.setattr(tasks, "hardware", {"auto": "a card", "cpu": "a CPU"}.get)
+    monkeypatch.setattr(tasks, "hardware", {"auto": "a GPU", "cpu": "a CPU"}.get)
     (path,) = records.record("toy", Run("quick"), tmp_path)
-    assert " on a card, after training on a CPU, with seed 0" in path.read_text().splitlines()[0]
+    assert " on a GPU, after training on a CPU, with seed 0" in path.read_text().splitlines()[0]

@@ -5,6 +5,7 @@ the budget that this frees is spent a tick at a time, where a tick buys the most
 """
 
 import numpy as np
+from numba import njit
 
 from advbook.core.compiled import compiled
 
@@ -49,7 +50,7 @@ def whole_ticks(
     return out
 
 
-@compiled()
+@njit
 def _nearly_allowed(aim: np.ndarray, cost: np.ndarray, radius: float, balanced: bool) -> np.ndarray:
     """Shrink an `aim` that is many ticks out. With fine ticks, float32's rounding alone is millions of them."""
     if balanced and abs(aim.sum()) > len(aim):
@@ -62,7 +63,7 @@ def _nearly_allowed(aim: np.ndarray, cost: np.ndarray, radius: float, balanced: 
     return aim
 
 
-@compiled()
+@njit
 def _next_tick(
     aim: np.ndarray, moves: np.ndarray, cost: np.ndarray, side: float, room: float
 ) -> tuple[int, float]:
@@ -78,14 +79,14 @@ def _next_tick(
     return best, best_price
 
 
-@compiled()
+@njit
 def _spare_tick(aim: np.ndarray, moves: np.ndarray, least: np.ndarray, most: np.ndarray, side: float) -> int:
     """Which value best gives a tick back. One on its bound wanted to go further, and comes last."""
     worth = np.abs(aim / (2 * np.abs(moves) - 1)) + 2 * ((moves == least) | (moves == most))
     return int(np.where((moves != 0) & (moves * side >= 0), worth, np.inf).argmin())
 
 
-@compiled()
+@njit
 def _spend(
     aim: np.ndarray, moves: np.ndarray, cost: np.ndarray, room: float, euclidean: bool, balanced: bool
 ) -> bool:

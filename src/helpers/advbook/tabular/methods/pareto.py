@@ -1,13 +1,14 @@
 """Survival in a genetic search with three objectives, after NSGA-III (Deb and Jain, 2014)."""
 
 import numpy as np
+from numba import njit
 
 from advbook.core.compiled import compiled
 
 DIVISIONS = 19  # of each side of the simplex, which gives 210 reference directions
 
 
-@compiled()
+@njit
 def fronts(objectives: np.ndarray) -> np.ndarray:
     """The Pareto front of each point of `(points, 3)`, from 0 for those that none dominates."""
     order = np.argsort(objectives[:, 2], kind="mergesort")

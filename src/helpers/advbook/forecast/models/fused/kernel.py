@@ -79,7 +79,7 @@ def _scale(raw: Array, out: Array, softplus: bool) -> None:
         store(out, 1, power)
 
 
-@compiled(error_model="numpy")
+@njit(error_model="numpy")
 def _forward_block(
     block: int,
     weights: Array,
@@ -164,7 +164,7 @@ def _forward_block(
                     end[first + lane, layer, 1, j] = cell[layer * hidden + j, lane]
 
 
-@compiled(error_model="numpy")
+@njit(error_model="numpy")
 def _backward_block(
     block: int,
     weights: Array,
