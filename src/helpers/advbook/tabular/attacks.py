@@ -13,12 +13,13 @@ from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.errors import InputError, choose
 from advbook.core.progress import progress
 from advbook.core.seeds import row_keys, seeded
+from advbook.tabular.criteria import Misclassified
 from advbook.tabular.methods import METHODS
 from advbook.tabular.result import AttackResult, Findings
 from advbook.tabular.schema.frames import aligned_labels, class_positions, decoded_like
 from advbook.tabular.schema.schema import Schema, checked_schema
 from advbook.tabular.search.state import Method, Search, admissible, batch_size, distance, useful_radius
-from advbook.tabular.victims import Victim, refused_gaps, victim_of
+from advbook.tabular.victims import refused_gaps, victim_of
 
 EXAMINED_ROWS = 256
 
@@ -86,15 +87,18 @@ def attack(
                 f"{type(searcher).__name__} follows gradients, and this classifier's are absent, zero or not "
                 "finite, so it would look robust. Use method='auto'."
             )
-        classes, size = torch.from_numpy(class_positions(labels, victim.classes)), batch_size(schema)
+        criterion = Misclassified(torch.from_numpy(class_positions(labels, victim.classes)).to(victim.device))
+        size = batch_size(schema)
         with progress(len(valid) * len(budgets), "Attacking", "row") as bar:
             for chunk in np.split(valid, range(size, len(valid), size)):
-                clean, truth = findings.points[chunk].to(victim.device), classes[chunk].to(victim.device)
-                findings.correct[chunk] = _correct(victim, clean, truth, rows.index[chunk])
+                clean = findings.points[chunk].to(victim.device)
                 keys = row_keys(pd.DataFrame(clean.cpu().numpy()))
-                everyone = Search(victim, schema, ball, 0, clean, truth, keys, seed, lambda: bar.update(0))
+                search = Search(
+                    victim, schema, ball, 0, clean, criterion[chunk], keys, seed, lambda: bar.update(0)
+                )
+                findings.correct[chunk] = _correct(search, rows.index[chunk])
                 for epsilon in budgets:
-                    _attack_chunk(searcher, everyone, epsilon, chunk, findings, rows.dtypes)
+                    _attack_chunk(searcher, search, epsilon, chunk, findings, rows.dtypes)
                     bar.update(len(chunk))
     return result
 
@@ -131,13 +135,14 @@ def _attack_chunk(
     findings.proved[chunk[left]] = epsilon
 
 
-def _correct(victim: Victim, clean: Tensor, labels: Tensor, index: pd.Index) -> np.ndarray:
-    scores = victim(clean)
+def _correct(search: Search, index: pd.Index) -> np.ndarray:
+    """Which rows do not meet the criterion as they are."""
+    scores = search.victim(search.clean)
     undefined = (scores.isnan() | scores.isposinf()).any(1).cpu().numpy()
     if undefined.any():
         row = index[undefined].tolist()[0]
         raise InputError(f"The classifier's output for the valid row {row!r} is not finite.")
-    return (victim.predict(clean) == labels).cpu().numpy()
+    return ~search.criterion.met(search.victim.predict(search.clean)).cpu().numpy()
 
 
 def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, np.ndarray]:
@@ -148,7 +153,6 @@ def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, n
     points = schema.encode(found, torch.float64).to(clean.device)
     stands = admissible(schema, search.ball, search.radius, points, clean)
     if stands.any():
-        decided = search.victim.predict(points[stands])
-        stands[stands.clone()] = (decided >= 0) & (decided != search.labels[claimed[stands]])
+        stands[stands.clone()] = search.criterion[claimed[stands]].met(search.victim.predict(points[stands]))
     sizes = distance(schema, search.ball, points, clean).clamp_max(search.radius)
     return claimed[stands].cpu().numpy(), points[stands].cpu(), sizes[stands].cpu().numpy()

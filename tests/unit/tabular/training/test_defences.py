@@ -6,7 +6,7 @@ import torch
 from advbook import tabular
 from advbook.core.errors import InputError
 from advbook.tabular import AdversarialTraining, ValidExamples
-from advbook.tabular.search.state import margins
+from advbook.tabular.criteria import Misclassified
 from tabular_checks import faults
 
 
@@ -21,7 +21,7 @@ def test_training_examples_are_valid_and_do_harm(loans, norm, epsilon, device):
     assert loans.schema.valid(examples).all()
     pairs = zip(*(loans.schema.decode(x).to_dict("records") for x in (clean, examples)), strict=True)
     assert not any(faults(loans.schema.to_dict(), *pair, epsilon, norm) for pair in pairs)
-    before, after = (margins(model(x.float()), labels) for x in (clean, examples))
+    before, after = (Misclassified(labels).margins(model(x.float())) for x in (clean, examples))
     assert (after < before - 1).float().mean() > 0.8
 
 

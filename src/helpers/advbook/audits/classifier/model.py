@@ -14,8 +14,9 @@ from advbook.audits.classifier.rows import Subject
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
 from advbook.tabular.attacks import EXAMINED_ROWS
+from advbook.tabular.criteria import Misclassified
 from advbook.tabular.schema.frames import class_positions
-from advbook.tabular.search.state import batch_size, margins
+from advbook.tabular.search.state import batch_size
 from advbook.tabular.victims import Victim, refused_gaps, victim_of
 
 MOST_EXPLAINED = 300
@@ -74,13 +75,14 @@ def effects(victim: Victim, result: tabular.AttackResult, labels: pd.Series, bud
     some = some[:: -(-len(some) // MOST_EXPLAINED)]
     truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))[some].repeat(2)
     ends = torch.cat([clean[some], attacked[some]])
-    swapped, before = ends.roll(len(some), 0), margins(_scored(victim, schema, ends), truth)
+    margins = Misclassified(truth).margins
+    swapped, before = ends.roll(len(some), 0), margins(_scored(victim, schema, ends))
     gains = ends.new_zeros((len(some), len(shares)))
     for position, place in enumerate(schema.slices.values()):
         if schema.change(swapped[:, place], ends[:, place]).any():
             mixed = ends.clone()
             mixed[:, place] = swapped[:, place]
-            alone, undone = (margins(_scored(victim, schema, mixed), truth) - before).chunk(2)
+            alone, undone = (margins(_scored(victim, schema, mixed)) - before).chunk(2)
             moved = schema.change(swapped[: len(some), place], ends[: len(some), place]).any(1)
             gains[:, position] = (undone - alone).nan_to_num(0, 0, 0).clamp_min(0) * moved
     total = (gains / gains.sum(1, keepdim=True)).nansum(0)

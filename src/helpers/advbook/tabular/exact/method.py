@@ -1,7 +1,7 @@
 """The solver as a method of attack that can also prove that there is nothing to find."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from advbook.tabular.criteria import Criterion
 from advbook.tabular.exact import bounds
 from advbook.tabular.exact.network import Network, check_agreement, filled, network_of, traced
 from advbook.tabular.exact.polish import polished
@@ -54,15 +55,27 @@ class Exact:
                 continue
             check_agreement(network, search.victim, _across(search, row, lows[row], highs[row]), margin)
             low, high, gaps = (x.cpu().numpy() for x in (lows[row], highs[row], search.clean[row].isnan()))
-            deadline, label = time.monotonic() + self.seconds, int(search.labels[row])
+            deadline, criterion = time.monotonic() + self.seconds, search.criterion[[row]]
+            logits = torch.from_numpy(network.logits(clean[[row]].cpu().numpy())).to(clean)
             offer, proved = partial(_offer, search, lattice, mender, row), []
-            for rival in np.argsort(-network.logits(clean[[row]].cpu().numpy())[0]):
-                if rival != label and not search.broken[row]:
-                    lead = weights[label] - weights[rival], biases[label] - biases[rival] - margin
+            for factors, offset in _affine_margins(criterion, logits):
+                if not search.broken[row]:
+                    room = margin * max(1, np.abs(factors).sum() / 2)  # `margin` covers two logits' errors
+                    lead = factors @ weights, factors @ biases + offset - room
                     question = _Question(network, search.schema, low, high, gaps, *lead)
                     proved.append(question.proved(offer, deadline))
             search.safe[row] = all(proved) and not search.broken[row]
             search.on_offer()
+
+
+def _affine_margins(criterion: Criterion, logits: Tensor) -> Iterator[tuple[np.ndarray, float]]:
+    """One row's margin to each goal as `factors @ logits + offset`, from the goal that is nearest at `logits`."""
+    zeros = torch.zeros_like(logits, requires_grad=True)
+    with torch.enable_grad():
+        offsets = criterion.goal_margins(zeros)[0].unbind()
+    for goal in criterion.goal_margins(logits)[0].argsort(stable=True).tolist():
+        (factors,) = torch.autograd.grad(offsets[goal], zeros, retain_graph=True)
+        yield factors[0].cpu().numpy(), offsets[goal].item()
 
 
 def _boxes(search: Search, clean: Tensor) -> tuple[Tensor, Tensor]:
@@ -77,20 +90,19 @@ def _boxes(search: Search, clean: Tensor) -> tuple[Tensor, Tensor]:
 def _across(search: Search, row: int, low: Tensor, high: Tensor) -> Tensor:
     """The row, and points of its box that keep its gaps: the two extreme corners, other corners, and inner points."""
     clean = search.clean[[row]]
-    shares = search.uniform(search.labels.new_tensor([row]), ("agreement",), CHECKED, len(low))[0].double()
+    shares = search.uniform(torch.tensor([row], device="cpu"), ("agreement",), CHECKED, len(low))[0].double()
     shares[::2], shares[0], shares[1] = shares[::2].round(), 0, 1
     return torch.cat([clean, clean.where(clean.isnan(), low.lerp(high, shares))])
 
 
 def _offer(search: Search, lattice: Lattice, mender: Mender, row: int, points: np.ndarray) -> bool:
     """Submit the solver's points, and the valid row nearest to each, since it may rest on a relaxed rule."""
-    layout, owners = search.layout, search.labels.new_full((len(points),), row)
+    layout, owners = search.layout, torch.full((len(points),), row, device=search.clean.device)
     clean = search.clean[owners]
     move = search.schema.change(torch.from_numpy(points).to(clean), clean)
     rounded = (clean + move.round().where(layout.whole, move * (1 - 1e-9))).clamp(layout.low, layout.high)
     moves, _ = mender.settle(lattice[owners], (move / layout.scale).float())
-    candidates = torch.cat([rounded, lattice[owners].points(moves)])
-    search.offer(owners.repeat(2), candidates, search.victim(candidates))
+    search.offer(owners.repeat(2), torch.cat([rounded, lattice[owners].points(moves)]))
     return bool(search.broken[row])
 
 

@@ -104,4 +104,4 @@ def _more_rounds(search: Search, among: Tensor, count: int, wave: int) -> None:
         for each in range(count):
             copies.keys[each::count] = stream(copies.keys[each::count], 0, "round", wave, each)
         Hunt(copies).round(wave)
-        search.offer(owners, copies.found, search.victim(copies.found))
+        search.offer(owners, copies.found)

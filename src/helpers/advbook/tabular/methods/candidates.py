@@ -9,7 +9,7 @@ from advbook.tabular.methods import special_values
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.projection import Mender
-from advbook.tabular.search.state import ROUNDING, Search, fooled
+from advbook.tabular.search.state import ROUNDING, Search
 
 
 def random_shares(schema: Schema, draws: Tensor, extreme: Tensor | float) -> Tensor:
@@ -66,8 +66,8 @@ class Candidates:
         wanted = (outside.view(len(rows), -1) <= below).flatten() & ~search.broken[owners]
         fooling = wanted.clone()
         if wanted.any():
-            search.offer(owners[wanted], points[wanted], scores := search.victim(points[wanted]))
-            fooling[wanted] = fooled(scores, search.labels[owners[wanted]])
+            scores = search.offer(owners[wanted], points[wanted])
+            fooling[wanted] = search.criterion[owners[wanted]].met(search.victim.decisions(scores))
         distances = outside.where(fooling, torch.inf)
         self.ever_fooled[owners[fooling]] = True
         return moves.float().view_as(changes) * self.cost, distances.view(len(rows), -1)

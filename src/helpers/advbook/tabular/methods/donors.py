@@ -13,6 +13,7 @@ from advbook.tabular.search.state import Search, batch_size
 RANDOM_ROWS, MOST_GIVEN = 8192, 20_000
 RANDOM_VALUES = 2**22  # in all the random rows, so that a wide schema gets fewer
 MOST_KEPT = 512  # of each class, from each of the two sources
+UNKNOWN = -1  # the decision on a donor that the classifier refuses
 
 
 class Donors:
@@ -23,7 +24,7 @@ class Donors:
         count = min(RANDOM_ROWS, RANDOM_VALUES // search.schema.width)
         sources = [self._random_rows(pd.util.hash_array(np.arange(count)))]
         sources += [] if given is None else [self._sampled(given)]
-        self.rows, self.classes = map(torch.cat, zip(*map(self._classified, sources), strict=True))
+        self.rows, self.decisions = map(torch.cat, zip(*map(self._classified, sources), strict=True))
 
     @staticmethod
     def most_queries(given: pd.DataFrame | None) -> int:
@@ -31,11 +32,12 @@ class Donors:
         return RANDOM_ROWS + (0 if given is None else min(len(given), MOST_GIVEN))
 
     def changes(self, rows: Tensor, count: int, restart: int) -> Tensor:
-        """The scaled changes from `rows` to at most `count` donors: of another class first, and fairly near."""
+        """The scaled changes from `rows` to at most `count` near donors, those that meet the criterion first."""
         search, clean, layout = self.search, self.search.clean[rows], self.search.layout
         own, theirs = ((x - layout.low).nan_to_num(0) / layout.scale for x in (clean, self.rows))
         distances = torch.cdist(own, theirs) * (1 + search.uniform(rows, ("donors", restart), len(theirs)))
-        distances.masked_fill_(self.classes == search.labels[rows, None], torch.inf)
+        useful = search.criterion[rows[:, None]].met(self.decisions) | (self.decisions == UNKNOWN)
+        distances.masked_fill_(~useful, torch.inf)
         nearest = distances.argsort(dim=1, stable=True)[:, :count]
         return (search.schema.change(self.rows[nearest], clean[:, None]) / layout.scale).float()
 
@@ -66,21 +68,22 @@ class Donors:
         search = self.search
         rows = search.schema.repair(rows).to(search.clean.device)
         rows = rows[search.schema.valid(rows)]
-        parts = [self._classes(part) for part in rows.split(batch_size(search.schema)) if len(part)]
-        classes = torch.cat([search.labels[:0], *parts])
+        parts = [self._decisions(part) for part in rows.split(batch_size(search.schema)) if len(part)]
+        classes = torch.cat([rows.new_zeros(0, dtype=torch.long), *parts])
         kept = torch.zeros_like(classes, dtype=torch.bool)
         for each in classes.unique():
             kept[(classes == each).nonzero()[:MOST_KEPT]] = True
         return rows[kept], classes[kept]
 
-    def _classes(self, rows: Tensor) -> Tensor:
-        """Their classes, or -1 for all if the classifier refuses them, and they are borrowed from blindly.
+    def _decisions(self, rows: Tensor) -> Tensor:
+        """Their classes, or `UNKNOWN` for all if the classifier refuses them. Those are still borrowed from.
 
         A donor may have values that no attack can reach, in an immutable feature, so a refusal is no fault.
         """
+        victim = self.search.victim
         try:
-            return self.search.victim(rows).argmax(1)
+            return victim.decisions(victim(rows).nan_to_num(torch.inf))
         except InputError:
-            if self.search.victim.answers(rows):
+            if victim.answers(rows):
                 raise
-            return torch.full_like(rows[:, 0], -1, dtype=torch.long)
+            return torch.full_like(rows[:, 0], UNKNOWN, dtype=torch.long)

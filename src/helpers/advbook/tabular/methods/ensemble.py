@@ -14,7 +14,7 @@ from advbook.tabular.methods import reallocation as ladder
 from advbook.tabular.methods.mutation import mutated
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.projection import Mender
-from advbook.tabular.search.state import Search, margins
+from advbook.tabular.search.state import Search
 
 STARTS, STEPS, SECANT_STEPS, GENERATIONS, OFFSPRING = 6, 12, 5, 14, 30
 # A margin is *near* by some share if it is less than that share of what the search has removed from it.
@@ -31,7 +31,7 @@ class _Batch:
     rows: Tensor
     owners: Tensor
     lattice: Lattice
-    rivals: Tensor | None  # the class that each aims at; without them, whichever is closest
+    goals: Tensor | None  # the criterion's goal that each aims at. Without them, whichever is nearest
     last: tuple[Tensor, Tensor, Tensor] | None = None  # the previous points, losses and gradients
 
 
@@ -41,12 +41,11 @@ class Hunt:
     def __init__(self, search: Search) -> None:
         self.search, self.lattice = search, Lattice(search.schema, search.ball, search.radius, search.clean)
         self.mender = Mender(self.lattice)
-        scores = search.victim(search.clean)
-        self.best, self.least = torch.zeros_like(search.clean), margins(scores, search.labels)
+        margins = search.criterion.goal_margins(search.victim(search.clean))
+        self.best, self.least = torch.zeros_like(search.clean), margins.amin(1)
+        self.goals = margins.argsort(dim=1, stable=True)  # the nearest first
         self.clean_margins = self.least.clone()
         self.travelled, self.mispredicted = torch.zeros_like(self.least), torch.zeros_like(self.least)
-        others = scores.scatter(1, search.labels[:, None], torch.inf)
-        self.rivals = others.argsort(dim=1, descending=True, stable=True)[:, 1:]
 
     def near(self, share: float) -> Tensor:
         """The rows whose margin is less than `share` of what the search has removed from it."""
@@ -77,17 +76,16 @@ class Hunt:
             for rows in self.search.batches(OFFSPRING, self.near(CLOSE)):
                 self.evolve(rows, range(first, first + LONG_GENERATIONS))
 
-    def _batch(self, rows: Tensor, count: int, rivals: Tensor | None = None) -> _Batch:
+    def _batch(self, rows: Tensor, count: int, goals: Tensor | None = None) -> _Batch:
         owners = rows.repeat_interleave(count)
-        return _Batch(rows, owners, self.lattice[owners], rivals)
+        return _Batch(rows, owners, self.lattice[owners], goals)
 
     def _score(self, batch: _Batch, moves: Tensor, allowed: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Submit moves and remember the best. Returns their points, their scores, and margins by row."""
         rows, shape = batch.rows, (len(batch.rows), -1)
         points = batch.lattice.points(moves)
-        scores = self.search.victim(points)
-        self.search.offer(batch.owners, points, scores)
-        margin = margins(scores.detach(), self.search.labels[batch.owners])
+        scores = self.search.offer(batch.owners, points)
+        margin = self.search.criterion[batch.owners].margins(scores.detach())
         margin = margin.masked_fill(~allowed | margin.isnan(), torch.inf).view(shape)
         least, position = margin.min(1)
         better = (least <= self.least[rows]) & (least < torch.inf)  # ties cross the plateaus of trees
@@ -96,10 +94,8 @@ class Hunt:
         return points, scores, margin
 
     def _loss(self, batch: _Batch, scores: Tensor, index: Tensor | slice) -> Tensor:
-        labels = self.search.labels[batch.owners[index]]
-        if batch.rivals is None:
-            return margins(scores, labels)
-        return (scores.gather(1, labels[:, None]) - scores.gather(1, batch.rivals[index, None]))[:, 0]
+        margins = self.search.criterion[batch.owners[index]].goal_margins(scores)
+        return margins.amin(1) if batch.goals is None else margins.gather(1, batch.goals[index, None])[:, 0]
 
     def gradient(self, batch: _Batch, moves: Tensor, allowed: Tensor, step: int) -> Tensor:
         """The loss's gradient with respect to the moves."""
@@ -150,8 +146,7 @@ class Hunt:
             points = lattice[index].points(
                 probes.scatter_(1, column[:, None], values[index, column, rung, None])
             )
-            scores = search.victim(points.clamp_(lattice.layout.low, lattice.layout.high))
-            search.offer(batch.owners[index], points, scores)
+            scores = search.offer(batch.owners[index], points.clamp_(lattice.layout.low, lattice.layout.high))
             losses[index, column, rung] = self._loss(batch, scores, index)
         return losses
 
@@ -174,8 +169,8 @@ class Hunt:
     def descend(self, rows: Tensor, starts: range, steps: int, slopes: Callable[..., Tensor]) -> None:
         """Descend on a real-valued wish, and score its valid neighbour. Start 0 is the clean row."""
         search, radius = self.search, self.search.radius
-        ranks = [(start - 1) % self.rivals.shape[1] for start in starts]
-        batch = self._batch(rows, len(starts), self.rivals[rows][:, ranks].flatten() if starts[0] else None)
+        ranks = [(start - 1) % self.goals.shape[1] for start in starts]
+        batch = self._batch(rows, len(starts), self.goals[rows][:, ranks].flatten() if starts[0] else None)
         lattice = batch.lattice
         low, high = lattice.low * lattice.cost, lattice.high * lattice.cost
         wish, eagerness = torch.zeros_like(low), torch.ones_like(low)

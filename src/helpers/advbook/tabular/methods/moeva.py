@@ -70,11 +70,10 @@ class MOEVA:
 
 
 def _objectives(search: Search, rows: Tensor, points: Tensor) -> Tensor:
-    scores = search.victim(points)
-    search.offer(rows.repeat_interleave(points.shape[1]), points.flatten(0, 1), scores.flatten(0, 1))
-    own = search.labels[rows, None, None].expand(*scores.shape[:2], 1)
-    # The log of the odds orders points as the probability does, and does not round to 1.
-    odds = scores.gather(-1, own)[..., 0] - scores.scatter(-1, own, -torch.inf).logsumexp(-1)
+    owners = rows.repeat_interleave(points.shape[1])
+    margins = search.criterion[owners].goal_margins(search.offer(owners, points.flatten(0, 1)))
+    # The true class's log odds, which order points as its probability does, and do not round to 1.
+    odds = -(-margins).logsumexp(1).view(points.shape[:2])
     far = distance(search.schema, search.ball, points, search.clean[rows, None])
     return torch.stack([odds, far, search.schema.penalty(points)], -1).float().nan_to_num(1e30, 1e30, -1e30)
 

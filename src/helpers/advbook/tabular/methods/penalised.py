@@ -31,7 +31,7 @@ class _Relaxation:
 
     def __init__(self, search: Search, rows: Tensor) -> None:
         self.search, self.rows, self.layout = search, rows, search.layout
-        self.clean, self.labels, self.radius = search.clean[rows], search.labels[rows], MARGIN * search.radius
+        self.clean, self.radius = search.clean[rows], MARGIN * search.radius
         self.movable = self.layout.mutable & ~self.clean.isnan()
         self.low, self.high = (self.change(bound) * self.movable for bound in self.layout[:2])
 
@@ -52,7 +52,7 @@ class _Relaxation:
         """The poster's loss L′, with or without its penalties, and its gradient on the mutable columns."""
         delta = delta.detach().requires_grad_()
         point = self.point(delta)
-        loss = functional.cross_entropy(self.search.victim(point), self.labels, reduction="none")
+        loss = self.search.criterion[self.rows].loss(self.search.victim(point))
         if penalty:
             loss = loss - self.search.schema.penalty(point)
         (gradient,) = torch.autograd.grad(loss.sum(), delta)
@@ -66,8 +66,7 @@ class _Relaxation:
             chosen = (self.clean + move)[:, place].argmax(1)
             point[:, place] = functional.one_hot(chosen, place.stop - place.start)
         point = point.clamp(self.layout.low, self.layout.high).masked_fill(self.clean.isnan(), torch.nan)
-        point = self.search.schema.repair(point)
-        self.search.offer(self.rows, point, self.search.victim(point))
+        self.search.offer(self.rows, self.search.schema.repair(point))
 
 
 @dataclass(frozen=True)

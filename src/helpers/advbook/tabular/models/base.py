@@ -8,7 +8,7 @@ from torch import Tensor, nn
 
 from advbook.tabular.schema.schema import Schema
 
-Criterion = Callable[[Tensor, Tensor], Tensor]
+Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def perceptron(sizes: Sequence[int], activation: type[nn.Module] = nn.ReLU) -> nn.Sequential:
@@ -28,9 +28,9 @@ class Network(nn.Module):
     def pretrain(self, batches: Iterator[Tensor]) -> None:
         """Learn from unlabelled batches, before the supervised stage."""
 
-    def loss(self, x: Tensor, labels: Tensor, criterion: Criterion) -> Tensor:
+    def loss(self, x: Tensor, labels: Tensor, supervised: Loss) -> Tensor:
         """The training loss, with the network's own regularisers."""
-        return criterion(self(x), labels)
+        return supervised(self(x), labels)
 
     def update(self, step: Callable[[], object]) -> None:
         """Take the optimiser's `step`."""

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from advbook.tabular.models.base import Criterion, Network, perceptron
+from advbook.tabular.models.base import Loss, Network, perceptron
 from advbook.tabular.schema.schema import Schema
 
 SIGMA, LAMBDA = 0.5, 0.1
@@ -24,5 +24,5 @@ class STG(Network):
         gates = self.mu + SIGMA * torch.randn_like(x) if self.training else self.mu
         return self.layers(x * gates.clamp(0, 1))
 
-    def loss(self, x: Tensor, labels: Tensor, criterion: Criterion) -> Tensor:
-        return criterion(self(x), labels) + LAMBDA * torch.special.ndtr(self.mu / SIGMA).mean()
+    def loss(self, x: Tensor, labels: Tensor, supervised: Loss) -> Tensor:
+        return supervised(self(x), labels) + LAMBDA * torch.special.ndtr(self.mu / SIGMA).mean()

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from advbook.tabular.models.base import Criterion, Network
+from advbook.tabular.models.base import Loss, Network
 from advbook.tabular.schema.schema import Schema
 
 WIDTH, STEPS, RELAXATION, SPARSITY, GHOST_BATCH = 8, 3, 1.3, 1e-3, 256
@@ -85,7 +85,7 @@ class TabNet(Network):
     def forward(self, x: Tensor) -> Tensor:
         return self.decide(x)[0]
 
-    def loss(self, x: Tensor, labels: Tensor, criterion: Criterion) -> Tensor:
+    def loss(self, x: Tensor, labels: Tensor, supervised: Loss) -> Tensor:
         logits, steps = self.decide(x)
         masks = torch.stack(steps)
-        return criterion(logits, labels) - SPARSITY * (masks * (masks + 1e-10).log()).sum(-1).mean()
+        return supervised(logits, labels) - SPARSITY * (masks * (masks + 1e-10).log()).sum(-1).mean()

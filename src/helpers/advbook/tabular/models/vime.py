@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from advbook.tabular.models.base import Criterion, Network, perceptron
+from advbook.tabular.models.base import Loss, Network, perceptron
 from advbook.tabular.schema.schema import Schema
 
 MASKING, K, ALPHA, BETA = 0.3, 3, 2.0, 1.0
@@ -49,6 +49,6 @@ class VIME(Network):
         self.encoder.requires_grad_(False)
         self.estimators.requires_grad_(False)
 
-    def loss(self, x: Tensor, labels: Tensor, criterion: Criterion) -> Tensor:
+    def loss(self, x: Tensor, labels: Tensor, supervised: Loss) -> Tensor:
         corrupted = self(self.corrupt(x.repeat(K, 1))).unflatten(0, (K, -1)).softmax(-1)
-        return criterion(self(x), labels) + BETA * (corrupted - corrupted.mean(0)).square().mean()
+        return supervised(self(x), labels) + BETA * (corrupted - corrupted.mean(0)).square().mean()

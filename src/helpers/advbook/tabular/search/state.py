@@ -12,6 +12,7 @@ from torch import Tensor
 from advbook.core import seeds
 from advbook.core.budgets import Ball
 from advbook.core.errors import InputError
+from advbook.tabular.criteria import Criterion
 from advbook.tabular.schema.features import REACH
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims import Victim
@@ -49,20 +50,9 @@ def admissible(schema: Schema, ball: Ball, radius: float, points: Tensor, clean:
     )
 
 
-def margins(scores: Tensor, labels: Tensor) -> Tensor:
-    """The true class's score less the best other's: negative where the classifier is wrong."""
-    own = labels[..., None].expand(*scores.shape[:-1], 1)
-    return scores.gather(-1, own)[..., 0] - scores.scatter(-1, own, -torch.inf).amax(-1)
-
-
-def fooled(scores: Tensor, labels: Tensor) -> Tensor:
-    """Where the prediction is a wrong class. An output with a NaN predicts nothing."""
-    return (scores.argmax(-1) != labels) & ~scores.isnan().any(-1)
-
-
 @dataclass
 class Search:
-    """Valid, correctly classified rows `clean`, `(rows, width)`, and what has been found for them.
+    """Valid rows `clean`, `(rows, width)`, that do not meet the `criterion`, and what has been found for them.
 
     A row keeps its first success, so a method may drop it at any time after that.
     """
@@ -72,8 +62,8 @@ class Search:
     ball: Ball
     radius: float
     clean: Tensor
-    labels: Tensor
-    keys: np.ndarray
+    criterion: Criterion
+    keys: np.ndarray  # of each row's random numbers
     seed: int
     on_offer: Callable[[], object]  # keeps the progress bar alive
     found: Tensor = field(init=False)
@@ -81,13 +71,14 @@ class Search:
     safe: Tensor = field(init=False)  # set by a method that proves that there is nothing to find
 
     def __post_init__(self) -> None:
-        self.found, self.broken = self.clean.clone(), torch.zeros_like(self.labels, dtype=torch.bool)
+        self.found = self.clean.clone()
+        self.broken = torch.zeros_like(self.clean[:, 0], dtype=torch.bool)
         self.safe = torch.zeros_like(self.broken)
         self.layout = self.schema.layout(self.clean.device)
 
     def of(self, rows: np.ndarray) -> "Search":
         """A new search, with nothing found yet, over the rows at these positions."""
-        return replace(self, clean=self.clean[rows], labels=self.labels[rows], keys=self.keys[rows])
+        return replace(self, clean=self.clean[rows], criterion=self.criterion[rows], keys=self.keys[rows])
 
     def capacity(self, candidates: int) -> int:
         """How many rows fit in a batch, with `candidates` points for each."""
@@ -111,15 +102,17 @@ class Search:
             keys ^= pd.util.hash_array(copy.cpu().numpy())
         return seeds.uniform(keys, *shape).to(self.clean.device)
 
-    def offer(self, owners: Tensor, points: Tensor, scores: Tensor) -> None:
-        """Record each row's first success among encoded `points`, whose rows, `owners`, ascend."""
+    def offer(self, owners: Tensor, points: Tensor) -> Tensor:
+        """Score encoded `points`, and record each row's first success. `owners` has their rows, in rising order."""
         self.on_offer()
-        hopeful = (fooled(scores, self.labels[owners]) & ~self.broken[owners]).nonzero()[:, 0]
-        if len(hopeful):
-            owners, points = owners[hopeful], points.detach()[hopeful]
+        scores = self.victim(points)
+        met = self.criterion[owners].met(self.victim.decisions(scores))
+        if len(new := (met & ~self.broken[owners]).nonzero()[:, 0]):
+            owners, points = owners[new], points.detach()[new]
             passed = admissible(self.schema, self.ball, self.radius, points, self.clean[owners])
             won, counts = owners[passed].unique_consecutive(return_counts=True)
             self.found[won], self.broken[won] = points[passed][counts.cumsum(0) - counts], True
+        return scores
 
 
 class Method(Protocol):

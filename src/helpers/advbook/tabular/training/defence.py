@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from advbook.core.errors import InputError, is_number
+from advbook.tabular.criteria import Misclassified
 from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.schema.schema import Schema, checked_schema
-from advbook.tabular.search.state import margins
 from advbook.tabular.training.valid_examples import ValidExamples
 from advbook.tabular.victims import evaluating, same_columns
 
@@ -65,6 +65,6 @@ class AdversarialTraining:
             examples = self.examples(model, self.schema or model.schema, batch[some], truth[some])
             if hopeless := int(self.give_up * len(some)):
                 with torch.no_grad():
-                    kept = margins(model(examples), truth[some]).argsort(stable=True)[hopeless:]
+                    kept = Misclassified(truth[some]).margins(model(examples)).argsort(stable=True)[hopeless:]
                 some, examples = some[kept], examples[kept]
         batch[some] = examples

@@ -68,7 +68,7 @@ def fit(
         x, y = x.to(chosen), y.to(chosen)
         if schema.nullable:
             _learn_stand_ins(model, x[train])
-        criterion = nn.CrossEntropyLoss(1 / y[train].bincount().float())
+        cross_entropy = nn.CrossEntropyLoss(1 / y[train].bincount().float())
 
         def examples(index: Tensor) -> tuple[Tensor, Tensor]:
             batch, truth = x[index], y[index]
@@ -86,14 +86,14 @@ def fit(
         with progress(steps, f"Training {network}", "batch") as bar:
             for step, index in enumerate(_batches(train, steps), 1):
                 optimiser.zero_grad()
-                net.loss(*examples(index), criterion).backward()
+                net.loss(*examples(index), cross_entropy).backward()
                 net.update(optimiser.step)
                 schedule.step()
                 bar.update()
                 if step % -(-steps // CHECKS) == 0 or step == steps:
                     with evaluating(model), torch.no_grad():
                         batch, truth = examples(held_out)
-                        loss = float(criterion(net(batch), truth))
+                        loss = float(cross_entropy(net(batch), truth))
                     if loss < least:
                         least, best = loss, copy.deepcopy(model.state_dict())
     if best is None:

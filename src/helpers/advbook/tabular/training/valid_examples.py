@@ -10,10 +10,11 @@ from torch import Tensor
 from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.descent import Schedule, descend
 from advbook.core.errors import choose, whole_number
+from advbook.tabular.criteria import Misclassified
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.projection import Mender
-from advbook.tabular.search.state import admissible, margins, useful_radius
+from advbook.tabular.search.state import admissible, useful_radius
 from advbook.tabular.victims import input_dtypes
 
 MOST_LEAPS = 4  # columns whose step is tried outright in one batch
@@ -55,7 +56,8 @@ class ValidExamples:
         dtype = input_dtypes(model, schema)[0]
 
         def margin(part: Lattice, wish: Tensor, truth: Tensor) -> Tensor:
-            return margins(model(part.points(wish / part.cost).to(dtype)), truth).nan_to_num(torch.inf)
+            scores = model(part.points(wish / part.cost).to(dtype))
+            return Misclassified(truth).margins(scores).nan_to_num(torch.inf)
 
         wish = _leap(lattice, _descent(lattice, margin, labels, self.steps), margin, labels)
         with torch.enable_grad():  # mending takes Newton steps

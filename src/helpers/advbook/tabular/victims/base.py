@@ -157,15 +157,19 @@ class Victim:
             scores = self._settled(flat, self._scores(flat), every=self.may_overrule)
             return scores.unflatten(0, encoded.shape[:-1])
 
+    def decisions(self, scores: Tensor) -> Tensor:
+        """The position among `classes` that each row's scores stand for, or -1 where one of them is NaN."""
+        return scores.argmax(-1).masked_fill(scores.isnan().any(-1), -1)
+
     @torch.no_grad()
     def predict(self, encoded: Tensor) -> Tensor:
-        """Each row's position among `classes` by the owner's own call, or -1 where a score is NaN.
+        """The `decisions` on encoded rows, each confirmed by the owner's own call.
 
         It is an error if the scores, which guide every search, stand for another decision.
         """
         flat = encoded.flatten(0, -2)
         scores = self._settled(flat, self._scores(flat), every=True)
-        return scores.argmax(1).where(~scores.isnan().any(1), -1).reshape(encoded.shape[:-1])
+        return self.decisions(scores).reshape(encoded.shape[:-1])
 
     @torch.no_grad()
     def answers(self, encoded: Tensor) -> bool:

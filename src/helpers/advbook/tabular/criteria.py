@@ -1,0 +1,54 @@
+"""When a row counts as broken, and how far the model's scores are from that."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+@dataclass(frozen=True)
+class Criterion(ABC):
+    """What an attack must achieve on each of some rows. The methods, the solver and the re-check all ask it.
+
+    A row is broken by reaching any one of its *goals*, such as one of the wrong classes. `reference` has
+    what each row is judged against, such as its label. `scores` are a victim's, `(rows, outputs)`.
+    """
+
+    reference: Tensor
+
+    @abstractmethod
+    def met(self, decisions: Tensor) -> Tensor:
+        """Where the victim's `decisions` break their rows. It alone decides success: margins only guide."""
+
+    @abstractmethod
+    def goal_margins(self, scores: Tensor) -> Tensor:
+        """`(rows, goals)`, negative where a goal is reached. Proofs need it to be affine in the scores."""
+
+    def __getitem__(self, rows: Any) -> Self:
+        return replace(self, reference=self.reference[rows])
+
+    def margins(self, scores: Tensor) -> Tensor:
+        """Each row's margin to its nearest goal."""
+        return self.goal_margins(scores).amin(1)
+
+    def loss(self, scores: Tensor) -> Tensor:
+        """What the published gradient attacks maximise, for each row."""
+        return -self.margins(scores)
+
+
+class Misclassified(Criterion):
+    """The model decides on any class but `reference`, the true class's position. Each other class is a goal."""
+
+    def met(self, decisions: Tensor) -> Tensor:
+        return (decisions != self.reference) & (decisions >= 0)
+
+    def goal_margins(self, scores: Tensor) -> Tensor:
+        labels, goals = self.reference[:, None], torch.arange(scores.shape[1] - 1, device=scores.device)
+        true, wrong = scores.gather(1, labels), scores.gather(1, goals + (goals >= labels))
+        return (true - wrong).masked_fill(true.isinf() & (true == wrong), 0)  # two equal infinities tie
+
+    def loss(self, scores: Tensor) -> Tensor:
+        return functional.cross_entropy(scores, self.reference, reduction="none")
