@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from advbook.cli import chapters, main
-from advbook.cli.output import hand_over, publishing
+from advbook.cli.output import publishing, save_draft
 from advbook.core.errors import InputError, NotebookError, StorageError
 
 
@@ -66,11 +66,11 @@ page.draft("schema.yml", column)"""
 
 
 def test_a_draft_that_the_user_edited_outlives_every_later_run(tmp_path):
-    hand_over(tmp_path / "schema.yml", "draft").write_text("edited")
+    save_draft(tmp_path / "schema.yml", "draft").write_text("edited")
     for _ in range(2):
         with publishing(tmp_path, ["report"]) as (new, _):
             (new / "report").touch()
-        assert hand_over(tmp_path / "schema.yml", "draft").name == "schema-2.yml"
+        assert save_draft(tmp_path / "schema.yml", "draft").name == "schema-2.yml"
     assert (tmp_path / "schema.yml").read_text() == "edited"
 
 

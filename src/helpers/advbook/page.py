@@ -20,7 +20,7 @@ from advbook.studies import results
 from advbook.studies.run import Run
 
 SUMMARY_VERSION = 1
-_LITERAL = "tex2jax_ignore mathjax_ignore"  # a name with two dollar signs is no formula
+_LITERAL = "tex2jax_ignore mathjax_ignore"  # so that MathJax leaves a name with two dollar signs alone
 _VERDICT_STYLE = "border-left: 5px solid #0072B2; background: #0072B214; padding: 0.9em 1.2em 0.1em"
 
 
@@ -58,9 +58,9 @@ def provenance(run: Run, data: str) -> None:
 
 
 def numbers(**values: float | str) -> None:
-    """Hand values to the prose, which quotes one as ``{glue:text}`name:.1f```.
+    """Glue values for the prose, which quotes one as ``{glue:text}`name:.1f```.
 
-    Only the book fills those in. So the values are also shown here, in a line that the book's style hides.
+    JupyterLab does not fill in those quotes, so the values are also shown in a line that the book's CSS hides.
     """
     plain = {name: value if isinstance(value, str) else float(value) for name, value in values.items()}
     for name, value in plain.items():
@@ -72,19 +72,14 @@ def numbers(**values: float | str) -> None:
 
 
 def _as_text(value: object) -> object:
-    """Keep a spreadsheet from reading a name as a formula."""
-    return (
-        f"'{value}"
-        if isinstance(value, str) and value.lstrip(" \n").startswith(("=", "+", "-", "@", "\t", "\r"))
-        else value
-    )
+    """Prefix an apostrophe to text that a spreadsheet would run as a formula (CSV injection)."""
+    if isinstance(value, str) and value.lstrip(" \n").startswith(("=", "+", "-", "@", "\t", "\r")):
+        return f"'{value}"
+    return value
 
 
 def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True) -> None:
-    """Show a table, which `advbook run` also saves in full as `tables/<name>.csv`.
-
-    A named index is kept.
-    """
+    """Show a table, with its index if that has a name. `advbook run` saves it unrounded as `tables/<name>.csv`."""
     flat = frame.reset_index(drop=not any(frame.index.names))
     saved = flat.copy(deep=False)
     for place, dtype in enumerate(flat.dtypes):
@@ -151,10 +146,8 @@ def full_scale_tables(*names: str, prefix: str = "") -> dict[str, pd.DataFrame]:
         + ".</p>"
         for origin, own in files.items()
     )
-    summary = (
-        f"<summary>Where the stored {'table comes' if len(names) == 1 else 'tables come'} from</summary>"
-    )
-    display(HTML(f'<details class="sources {_LITERAL}">{summary}{sources}</details>'))
+    title = f"Where the stored {'table comes' if len(names) == 1 else 'tables come'} from"
+    display(HTML(f'<details class="sources {_LITERAL}"><summary>{title}</summary>{sources}</details>'))
     return stored
 
 

@@ -1,4 +1,4 @@
-"""Executing the book's notebooks, each only when something that it rests on has changed."""
+"""Executing the book's notebooks, each only if its code, data or settings have changed."""
 
 import shutil
 import sys
@@ -21,18 +21,14 @@ def _key(notebook: Path, values: Mapping[str, str]) -> str:
     source = [path for path in sorted(PACKAGE.iterdir()) if path.name not in ("_book", "__pycache__")]
     data = [Path(values["data_dir"])] if "data_dir" in values else []
     settings = {name: value for name, value in values.items() if name not in ("data_dir", "scheduler")}
-    # Downloads are absent until a first run fetches them, and Yahoo's can grow on any run.
+    # The other downloads have fixed checksums, but any run may fetch more tickers from Yahoo.
     if values.get("profile") == "paper" and not data:
         data = sorted(cache_folder("yahoo").glob("*.parquet"))
     files = files_digest(notebook, book_root() / "book" / "results", *source, *data)
-    libraries = sorted(map(str, map(_release, metadata.distributions())))
+    installed = (library.metadata for library in metadata.distributions())  # parsed on each access
+    libraries = sorted(f"{library['Name']} {library['Version']}" for library in installed)
     kinds = {device_kind("auto", scheduler) for scheduler in (None, values.get("scheduler"))}
     return digest(files, bool(data), settings, libraries, sorted(kinds))
-
-
-def _release(library: metadata.Distribution) -> tuple[str, str]:
-    described = library.metadata  # parsed anew on each use
-    return described["Name"], described["Version"]
 
 
 def execute_once(notebook: Path, executed: Path, values: Mapping[str, str]) -> None:

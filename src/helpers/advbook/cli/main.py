@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 from cyclopts import App, CycloptsError, Parameter
 
-from advbook.cli.output import hand_over, make_folder, publishing
+from advbook.cli.output import make_folder, publishing, save_draft
 from advbook.core.errors import InputError, NotebookError
 from advbook.core.storage.files import book_root, copy_folder
 
@@ -22,7 +22,7 @@ app = App(
 )
 
 Profile = Literal["quick", "paper"]
-Typed = Annotated[
+NamesAndValues = Annotated[
     list[tuple[str, str]] | None,
     Parameter(name="-p", negative=(), allow_leading_hyphen=True, json_list=False),
 ]
@@ -65,7 +65,7 @@ def build(
 
 
 @app.command
-def run(notebook: str, /, *, out: Path, parameters: Typed = None) -> None:
+def run(notebook: str, /, *, out: Path, parameters: NamesAndValues = None) -> None:
     """Execute one notebook, and write its executed copy, report.html and tables into OUT.
 
     An audit also writes summary.json, and exits with status 3 if the model falls short of its threshold.
@@ -84,11 +84,11 @@ def run(notebook: str, /, *, out: Path, parameters: Typed = None) -> None:
     with publishing(out, [*page, path.name, "tables", "summary.json"]) as (new, source):
         notebooks.execute(path, new / path.name, values)
         (new / "tables").mkdir()
-        for table in notebooks.handed(new / path.name, "table"):
+        for table in notebooks.exports(new / path.name, "table"):
             encoding = "ascii" if table["csv"].isascii() else "utf-8-sig"  # Excel needs the byte-order mark
             (new / "tables" / f"{table['table']}.csv").write_bytes(table["csv"].encode(encoding))
         summary = {}
-        for found in notebooks.handed(new / path.name, "summary"):
+        for found in notebooks.exports(new / path.name, "summary"):
             (new / "summary.json").write_text(found["summary"] + "\n", encoding="utf-8")
             summary = json.loads(found["summary"])
         shutil.copyfile(new / path.name, source / "report.ipynb")
@@ -98,8 +98,8 @@ def run(notebook: str, /, *, out: Path, parameters: Typed = None) -> None:
                 (html / name).rename(new / name)
     if "verdict" in summary:
         print(summary["verdict"])
-    for draft in notebooks.handed(out / path.name, "draft"):
-        print(f"Drafted {hand_over(out / Path(draft['draft']).name, draft['text'])} for you to edit")
+    for draft in notebooks.exports(out / path.name, "draft"):
+        print(f"Drafted {save_draft(out / Path(draft['draft']).name, draft['text'])} for you to edit")
     print(f"Open {out / 'report.html'}")
     if summary.get("passed") is False:
         print("advbook: the model is less robust than the threshold asks.", file=sys.stderr)

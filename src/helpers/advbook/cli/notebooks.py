@@ -18,7 +18,7 @@ from advbook.core.storage.files import book_root
 
 
 class _OwnKernel(AsyncKernelManager):
-    """A kernel of this very Python, whatever other kernels the user has registered."""
+    """Starts a kernel on the Python that runs advbook, whatever other kernels the user has registered."""
 
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
@@ -38,7 +38,7 @@ def find(name: str) -> Path:
 
 
 def _literal(path: Path) -> str:
-    """papermill takes a path for a template, and fills in what stands between braces."""
+    """Escape braces, since papermill treats a path as a format string."""
     return str(path).replace("{", "{{").replace("}", "}}")
 
 
@@ -65,9 +65,11 @@ def execute(notebook: Path, executed: Path, values: Mapping[str, Any]) -> None:
             f"{notebook.stem} failed in cell {error.exec_count}:\n\n{error.source}\n\n{error.ename}: {error.evalue}"
         ) from error
     except DeadKernelError as error:
-        raise NotebookError(f"The kernel of {notebook.stem} died, perhaps for want of memory.") from error
+        raise NotebookError(
+            f"The kernel of {notebook.stem} died, perhaps because it ran out of memory."
+        ) from error
     for cell in result.cells:
-        if cell.metadata.papermill.exception:  # papermill takes sys.exit(0) for a good end
+        if cell.metadata.papermill.exception:  # papermill treats sys.exit(0) as success
             raise NotebookError(
                 f"{notebook.stem} did not finish: cell {cell.execution_count} called sys.exit."
             )
@@ -76,8 +78,8 @@ def execute(notebook: Path, executed: Path, values: Mapping[str, Any]) -> None:
     executed.write_text(nbformat.writes(result), encoding="utf-8")
 
 
-def handed(executed: Path, kind: str) -> Iterator[dict[str, Any]]:
-    """What the notebook gave to the function of `page` that `kind` names: `table`, `summary` or `draft`."""
+def exports(executed: Path, kind: str) -> Iterator[dict[str, Any]]:
+    """What the notebook's calls of `page.table`, `page.summary` or `page.draft` stored. `kind` names the function."""
     for cell in nbformat.read(executed, as_version=4).cells:
         for output in cell.get("outputs", ()):
             if kind in (description := output.get("metadata", {}).get("advbook", {})):

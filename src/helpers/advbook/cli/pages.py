@@ -18,7 +18,7 @@ def compile_html(source: Path, strict: bool, **sphinx_settings: object) -> Path:
     config["sphinx"]["config"] |= sphinx_settings
     (source / "_config.yml").write_text(yaml.safe_dump(config), encoding="utf-8")
     copy_folder(book_root() / "book" / "_static", source / "_static")
-    # This one file of the package's 24 MB draws every formula, with no font to fetch.
+    # Of MathJax's 24 MB only this file is needed. It draws formulas as SVG, so it fetches no font.
     package = importlib.util.find_spec("sphinx-mathjax-offline")
     assert package and package.origin
     (source / "_extra" / "_static").mkdir(parents=True)
@@ -26,15 +26,8 @@ def compile_html(source: Path, strict: bool, **sphinx_settings: object) -> Path:
         Path(package.origin).parent / "static/mathjax/tex-svg-full.js",
         source / "_extra/_static/tex-svg-full.js",
     )
-    command = [
-        sys.executable,
-        "-P",
-        "-c",
-        "from jupyter_book.cli.main import main; main()",
-        "build",
-        "-q",
-        str(source),
-    ]
+    jupyter_book = [sys.executable, "-P", "-c", "from jupyter_book.cli.main import main; main()"]
+    command = [*jupyter_book, "build", "-q", str(source)]
     done = subprocess.run(command + ["-W", "-n", "--keep-going"] * strict, capture_output=True, text=True)
     if done.returncode:
         complaints = done.stderr.split("Traceback")[0].strip() or done.stderr
@@ -48,7 +41,7 @@ def compile_html(source: Path, strict: bool, **sphinx_settings: object) -> Path:
 
 
 def compile_report(source: Path) -> Path:
-    """Build `source/report.ipynb` as a page on its own, with nothing that leads to other pages."""
+    """Build `source/report.ipynb` as a page on its own, with no navigation or search."""
     (source / "_toc.yml").write_text("format: jb-book\nroot: report\n", encoding="utf-8")
     theme = {"use_download_button": False, "navbar_persistent": [], "disable_search": True}
     return compile_html(source, strict=False, html_sidebars={"**": []}, html_theme_options=theme)

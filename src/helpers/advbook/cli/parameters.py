@@ -30,7 +30,7 @@ def _declared(notebook: Path) -> dict[str, tuple[str, str]]:
 
 
 def read_parameters(notebook: Path, typed: Mapping[str, str]) -> dict[str, Any]:
-    """The values that a user typed. A parameter that takes text gets it as typed; the others read JSON."""
+    """The values that a user typed. A parameter that takes text gets it as typed. Any other is parsed as JSON."""
     declared = _declared(notebook)
     values = {}
     for name, text in typed.items():
