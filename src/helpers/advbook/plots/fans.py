@@ -1,18 +1,18 @@
-"""Histories with their forecasts, from the tables of `studies.examples.fan`."""
+"""Fan charts: histories with their forecasts, from the tables of `studies.examples.fan`."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from advbook.plots import style
+from advbook.plots import canvas, style
 
 Fans = Mapping[str, pd.DataFrame]
 
 
-def draw(axis: Any, named: Fans, past: int) -> None:
-    """Each history's last `past` steps and its forecast, with bands for 50% of the paths, and 90% too if alone."""
+def draw(axis: Axes, named: Fans, past: int) -> None:
+    """Each history's last `past` steps and its forecast. A band holds 50% of the paths, and a lone forecast's 90%."""
     bands = [("q25", "q75"), ("q5", "q95")][: 2 if len(named) == 1 else 1]
     for name, whole in named.items():
         fan, colour = whole.loc[-past:], style.COLOURS.get(name, style.CLEAN)
@@ -27,24 +27,26 @@ def fans(
     panels: Mapping[str, Fans], *, past: int, xlabel: str, ylabel: str, truth: pd.Series | None = None
 ) -> Figure:
     """`draw`, in a panel for each title. `truth` is by step."""
-    columns = min(len(panels), 2)
-    figure, axes = style.panels(columns, -(-len(panels) // columns), height=3.2 if len(panels) < 3 else 2.6)
-    for axis, (title, named) in zip(axes, panels.items(), strict=False):
+    rows = (len(panels) + 1) // 2
+    figure = canvas.blank(3.2 if rows == 1 else 2.6 * rows)
+    for place, (title, named) in enumerate(panels.items(), 1):
+        axis = figure.add_subplot(rows, min(len(panels), 2), place)
         draw(axis, named, past)
         if truth is not None:
             axis.plot(truth.index, truth, ".", color=style.BLACK, label="what happened")
         axis.set(title=style.literal(title), xlabel=xlabel, ylabel=ylabel)
-    return style.with_legend(figure)
+    return canvas.legend_below(figure)
 
 
 def by_budget(pairs: Mapping[float, Fans], *, past: int, **labels: str) -> dict[float, Figure]:
     """A figure for each budget, all on the same axes. `labels` are `title`, `xlabel` and `ylabel`."""
     figures = {}
     for budget, named in pairs.items():
-        figure, (axis,) = style.panels(height=3.0, width=style.NARROW)
-        draw(axis, named, past)
-        axis.set(**{which: style.literal(text) for which, text in labels.items()})
-        figures[budget] = style.with_legend(figure)
+        figure = canvas.blank(3.0, canvas.NARROW)
+        draw(
+            figure.add_subplot(**{which: style.literal(text) for which, text in labels.items()}), named, past
+        )
+        figures[budget] = canvas.legend_below(figure)
     lows, highs = zip(*(figure.axes[0].get_ylim() for figure in figures.values()), strict=True)
     for figure in figures.values():
         figure.axes[0].set_ylim(min(lows), max(highs))

@@ -1,9 +1,10 @@
-"""What is left of a forecast attack: under limits, from a surrogate, and against defences."""
+"""How much of a forecast attack's shift remains under limits, from a surrogate, and against defences."""
 
 import pandas as pd
+import seaborn.objects as so
 from matplotlib.figure import Figure
 
-from advbook.plots import style
+from advbook.plots import canvas, style
 
 _DEFENCES = {
     "none": (style.BLACK, "o"),
@@ -17,34 +18,37 @@ _DEFENCES = {
 
 
 def surviving(table: pd.DataFrame) -> Figure:
-    """A bar for each `attacker`: the `share` of the first one's shift, in a panel for each kind of `data`."""
-    height = 0.55 + 0.2 * table.groupby("data").size().max()
-    figure, parts = style.facets(table, "data", height, stacked=True, sharex=True)
-    for axis, part in parts:
-        colours = [style.GREY] + [style.ATTACKED] * (len(part) - 1)
-        axis.barh(part["attacker"], part["share"], 0.65, color=colours)
-        axis.hlines(part["attacker"], part["low"], part["high"], color=style.BLACK, lw=1.2)
-        axis.invert_yaxis()
-        axis.grid(visible=False, axis="y")
-    figure.axes[-1].set_xlabel("shift that is left (%)")
-    return figure
+    """A bar for each `attacker`: its `share` of the first one's shift, in a panel for each kind of `data`."""
+    plot = (
+        canvas.plot(table.assign(first=~table["data"].duplicated()), x="share", y="attacker")
+        .facet(row="data")
+        .share(x=True, y=False)
+        .add(so.Bar(alpha=1, edgewidth=0, width=0.65), color="first", legend=False)
+        .add(so.Range(color=style.BLACK, linewidth=1.2), xmin="low", xmax="high")
+        .scale(color={True: style.GREY, False: style.ATTACKED})
+        .label(x="shift that is left (%)", y="")
+    )
+    bars = table["data"].value_counts()
+    return canvas.draw(plot, len(bars) * (0.55 + 0.2 * bars.max()))
 
 
 def trade_off(table: pd.DataFrame, target: tuple[float, float] | None = None) -> Figure:
     """Each `defence` at its `shift` and `CRPS`, in percent of the undefended model's. `target` shades a corner."""
-    figure, parts = style.facets(table, "data", 3.8)
-    for axis, part in parts:
-        for row in part.itertuples():
-            colour, marker = _DEFENCES[row.defence]
-            axis.plot([row.shift_low, row.shift_high], [row.CRPS] * 2, color=colour, lw=1)
-            axis.plot([row.shift] * 2, [row.CRPS_low, row.CRPS_high], color=colour, lw=1)
-            axis.plot(row.shift, row.CRPS, marker, color=colour, label=row.defence)
-        axis.set(xlabel="shift that is left (%)", xlim=0)
-        if target:
+    colours, markers = zip(*(_DEFENCES[name] for name in table["defence"].unique()), strict=True)
+    plot = (
+        canvas.plot(table, "data", x="shift", y="CRPS", color="defence")
+        .share(y=False)
+        .add(so.Range(linewidth=1), xmin="shift_low", xmax="shift_high", orient="y", legend=False)
+        .add(so.Range(linewidth=1), ymin="CRPS_low", ymax="CRPS_high", legend=False)
+        .add(so.Dot(edgewidth=1), marker="defence")
+        .scale(color=list(colours), marker=list(markers))
+        .label(x="shift that is left (%)", y="forecast error, CRPS (% of undefended)")
+        .limit(x=(0, None))
+    )
+    figure = canvas.draw(plot, 3.8)
+    if target:
+        for axis in figure.axes:
             bottom = axis.get_ylim()[0]
-            axis.fill_between(
-                [0, target[0]], bottom, target[1], color=style.GREEN, alpha=0.12, lw=0, label="target"
-            )
+            axis.fill_between([0, target[0]], bottom, target[1], **style.TARGET)
             axis.set_ylim(bottom=bottom)
-    figure.axes[0].set_ylabel("forecast error, CRPS (% of undefended)")
-    return style.with_legend(figure, 4)
+    return canvas.legend_below(figure)

@@ -1,15 +1,14 @@
 """The front page's figure."""
 
-from typing import Any
-
 import pandas as pd
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from advbook.plots import style
+from advbook.plots import canvas, style
 from advbook.plots.fans import Fans, draw
 
 
-def _rate(axis: Any, table: pd.DataFrame) -> None:
+def _rate(axis: Axes, table: pd.DataFrame) -> None:
     axis.plot(table["epsilon"], table["rate"], "o-", color=style.ATTACKED, markersize=3)
     axis.fill_between(table["epsilon"], table["low"], table["high"], color=style.ATTACKED, alpha=0.15, lw=0)
     axis.set(xlabel="budget, ε", ylabel="%", ylim=(0, 104))
@@ -23,16 +22,18 @@ def what_breaks(
     errors: pd.DataFrame,
     passes: pd.Series,
 ) -> Figure:
-    """A row for each kind of victim, with one example and then how often the attack works. All are in percent.
+    """A row for each kind of model: one example on the left, and the attack's success rate on the right.
 
-    `flips` and `errors` have a `rate` by `epsilon`, from `low` to `high`, and `passes` is by model.
+    `price` and `load` are a clean and an attacked forecast, and `risks` a loan's clean and attacked score. `flips`
+    and `errors` have a `rate` by `epsilon`, from `low` to `high`. `passes` is by model. All are in percent.
     """
-    figure, axes = style.panels(2, 3, height=1.95, width=style.NARROW)
+    figure = canvas.blank(5.85, canvas.NARROW)
+    axes = figure.subplots(3, 2).ravel()
     draw(axes[0], price, past=7)
     axes[0].set(title="One stock", xlabel="trading days from now", ylabel="% from today's price")
     _rate(axes[1], flips)
     axes[1].set(title="Trading decisions changed")
-    style.logarithmic(axes[1], "x")
+    canvas.logarithmic(axes[1], "x")
 
     draw(axes[2], load, past=48)
     axes[2].set(title="One day's demand", xlabel="hours from now", ylabel="MW")
@@ -52,4 +53,4 @@ def what_breaks(
     )
     for axis in axes[4:]:
         axis.grid(visible=False)
-    return style.with_legend(figure)
+    return canvas.legend_below(figure)

@@ -1,4 +1,4 @@
-"""A budget slider: every position is on the page already, so it needs no kernel and no network."""
+"""A budget slider: the page holds the content of every position, so it needs no kernel and no network."""
 
 import base64
 import html
@@ -9,7 +9,7 @@ import pandas as pd
 from IPython.display import HTML
 from matplotlib.figure import Figure
 
-# An attribute, since JupyterLab and the static page both run it, and it needs no unique id.
+# The script is an `oninput` attribute: JupyterLab and the static page both run those, and it needs no unique id.
 _SHOW = """
 const frames = this.closest('.budget-slider').querySelectorAll('[data-budget]');
 frames.forEach((frame, place) => frame.hidden = place != this.value);

@@ -2,51 +2,46 @@
 
 import numpy as np
 import pandas as pd
+import seaborn.objects as so
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from advbook.plots import style
-from advbook.plots.style import COLOURS
+from advbook.plots import canvas, style
 
 
 def changes(table: pd.DataFrame) -> Figure:
     """A bar for each `feature`'s scaled `change`, with its values `before` and `after` beside it."""
-    figure, (axis,) = style.panels(height=1.0 + 0.24 * len(table))
-    places = np.arange(len(table))
-    axis.barh(places, table["change"], color=style.ATTACKED)
+    figure = canvas.blank(1.0 + 0.24 * len(table))
+    axis = figure.add_subplot(xlabel="change, as a share of the feature's range")
+    places, values = range(len(table)), table["before"] + " → " + table["after"]
+    axis.barh(places, table["change"], color=style.ATTACKED, tick_label=table["feature"].map(style.literal))
     axis.axvline(0, color=style.BLACK, lw=0.8)
-    axis.set_yticks(places, map(style.literal, table["feature"]))
-    axis.secondary_yaxis("right").set_yticks(
-        places, map(style.literal, table["before"] + " → " + table["after"])
-    )
+    axis.secondary_yaxis("right").set_yticks(places, values.map(style.literal))
     axis.invert_yaxis()
-    axis.set_xlabel("change, as a share of the feature's range")
     return figure
 
 
 def bars(table: pd.DataFrame) -> Figure:
     """`robust_accuracy` from `low` to `high`: a panel for each `data`, a group by `model` and a bar by `attack`."""
-    attacks, models = table["attack"].unique(), pd.Index(table["model"].unique())
-    figure, parts = style.facets(table, "data", 2.9, stacked=True)
-    width = 0.84 / len(attacks)
-    for axis, part in parts:
-        for position, (name, rows) in enumerate(style.groups(part, "attack")):
-            at = models.get_indexer(rows["model"]) + width * (position + 0.5) - 0.42
-            axis.bar(at, rows["robust_accuracy"], width, color=COLOURS[name], edgecolor="white", label=name)
-            axis.vlines(at, rows["low"], rows["high"], color=style.BLACK, lw=0.7)
-        axis.set_xticks(range(len(models)), models)
-        axis.set(ylabel="robust accuracy (%)", ylim=(0, 100))
-        axis.grid(visible=False, axis="x")
-    return style.with_legend(figure, len(attacks))
+    plot = (
+        canvas.plot(table, x="model", y="robust_accuracy", color="attack", group="attack")
+        .facet(row="data")
+        .add(canvas.BAR, so.Dodge(by=["group"]))
+        .add(so.Range(color=style.BLACK, linewidth=0.7), so.Dodge(), color=None, **canvas.INTERVAL)
+        .label(x="", y="robust accuracy (%)")
+        .limit(y=(0, 100))
+    )
+    return canvas.legend_below(canvas.draw(plot, 2.9 * table["data"].nunique()))
 
 
 def overlaps(*counts: pd.Series) -> Figure:
     """A Venn diagram for each Series of counts, whose index has a boolean level for each of three attacks."""
-    figure, axes = style.panels(len(counts), height=3.4)
+    figure = canvas.blank(3.4)
+    axes = figure.subplots(1, len(counts), squeeze=False).flat
     centres = 0.55 * np.array([(-0.866, 0.5), (0.866, 0.5), (0, -1)])
     for axis, regions in zip(axes, counts, strict=True):
         for name, centre in zip(regions.index.names, centres, strict=True):
-            axis.add_patch(Circle(centre, 1, facecolor=(COLOURS[name], 0.2), edgecolor=COLOURS[name], lw=1.5))
+            axis.add_patch(Circle(centre, 1, fc=(style.COLOURS[name], 0.2), ec=style.COLOURS[name], lw=1.5))
             axis.text(*(centre * (2, 5.3) if centre[0] else centre * 3.15), name, ha="center", va="center")
         for members, count in regions.items():
             if any(members):
@@ -59,20 +54,19 @@ def overlaps(*counts: pd.Series) -> Figure:
 
 def leaderboard(table: pd.DataFrame) -> Figure:
     """For each `model`, an arrow from standard to adversarial `training`: `accuracy` and `robust_accuracy`."""
-    figure, parts = style.facets(table, "data", 3.6, sharey=True)
-    for axis, part in parts:
-        for (model, rows), marker in zip(part.groupby("model", sort=False), "osD^vP", strict=False):
-            rows = rows.set_index("training").loc[["standard", "adversarial"]]
-            x, y = rows["accuracy"], rows["robust_accuracy"]
-            axis.vlines(x, rows["low"], rows["high"], color=style.GREY, lw=0.6)
-            axis.annotate(
-                "",
-                (x.iloc[1], y.iloc[1]),
-                (x.iloc[0], y.iloc[0]),
-                arrowprops={"arrowstyle": "->", "shrinkB": 5},
-            )
-            axis.plot(x, y, marker, color=style.BLACK, markerfacecolor="white", label=model)
-            axis.plot(x.iloc[1], y.iloc[1], marker, color=style.BLACK)
-        axis.set(xlabel="accuracy on all test rows (%)", ylim=(-3, 100))
-    figure.axes[0].set_ylabel("robust accuracy under auto (%)")
-    return style.with_legend(figure, 6)
+    adversarial = table["robust_accuracy"].where(table["training"] == "adversarial")
+    plot = (
+        canvas.plot(table.assign(adversarial=adversarial), "data", x="accuracy", y="robust_accuracy")
+        .add(so.Range(color=style.GREY, linewidth=0.6), group=range(len(table)), **canvas.INTERVAL)
+        .add(so.Dot(color="white", edgecolor=style.BLACK, edgewidth=1), marker="model")
+        .add(so.Dot(color=style.BLACK), y="adversarial", marker="model", legend=False)
+        .scale(marker=list("osD^vP")[: table["model"].nunique()])
+        .label(x="accuracy on all test rows (%)", y="robust accuracy under auto (%)")
+        .limit(y=(-3, 100))
+    )
+    figure = canvas.draw(plot, 3.6)
+    for axis, (_, panel) in zip(figure.axes, table.groupby("data", sort=False), strict=True):
+        for _, rows in panel.set_index("training").groupby("model"):
+            start, end = rows.loc[["standard", "adversarial"], ["accuracy", "robust_accuracy"]].to_numpy()
+            axis.annotate("", end, start, arrowprops={"arrowstyle": "->", "shrinkB": 5})
+    return canvas.legend_below(figure)
