@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from advbook.core.errors import positive_number
+from advbook.core.checks import Positive, checked
 from advbook.tabular.attacks import attack, method_of
 from advbook.tabular.exact.method import Exact
 from advbook.tabular.result import AttackResult
@@ -35,6 +35,7 @@ class ProofResult(AttackResult):
         return self._share(["proved_safe"]).rename("proved_accuracy")
 
 
+@checked
 def prove(
     classifier: Any,
     rows: pd.DataFrame,
@@ -42,7 +43,7 @@ def prove(
     schema: Schema,
     epsilons: float | Iterable[float],
     *,
-    seconds: float = 20,
+    seconds: Positive = 20,
     first: str | Method | None = "auto",
     cutoff: float | None = None,
     seed: int = 0,
@@ -66,7 +67,7 @@ def prove(
     Returns:
         Each row's status at each budget, with the robust accuracy bounded from both sides.
     """
-    method = Exact(positive_number("seconds", seconds), None if first is None else method_of(first))
+    method = Exact(seconds, None if first is None else method_of(first))
     problem = classifier, rows, labels, schema, epsilons
     found = attack(*problem, method=method, norm="linf", cutoff=cutoff, seed=seed, device=device)
     return ProofResult(**vars(found))

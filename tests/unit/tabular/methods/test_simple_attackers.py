@@ -109,9 +109,9 @@ def test_a_classifier_need_not_know_every_value_of_an_immutable_feature():
 
 def test_bad_settings_are_refused():
     for make, cause in [
-        (lambda: tabular.Auto(donors=np.zeros((3, 20))), "donors must be a pandas DataFrame"),
-        (lambda: tabular.Corners(0), "count must be a whole number"),
-        (lambda: tabular.Switches(1), "values must be a whole number of at least 2"),
+        (lambda: tabular.Auto(donors=np.zeros((3, 20))), "donors must be an instance of DataFrame"),
+        (lambda: tabular.Corners(0), "count must be"),
+        (lambda: tabular.Switches(1), "values must be .* 2, not 1"),
         (lambda: tabular.Borrow(pd.DataFrame({"x0": [0.5]})), "donors do not fit the schema.*x1"),
     ]:
         with pytest.raises(InputError, match=cause):

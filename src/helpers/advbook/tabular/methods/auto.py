@@ -6,9 +6,10 @@ from typing import ClassVar
 
 import pandas as pd
 import torch
+from pydantic import InstanceOf
 from torch import Tensor
 
-from advbook.core.errors import whole_number
+from advbook.core.checks import Count, Settings
 from advbook.core.seeds import stream
 from advbook.tabular.methods import ensemble as sizes
 from advbook.tabular.methods import reallocation as ladder
@@ -25,7 +26,7 @@ SURPRISE = 0.35  # a row deserves more rounds if gradients mispredict this share
 
 
 @dataclass(frozen=True)
-class Auto:
+class Auto(Settings):
     """The default attack. It searches among valid rows, with integers and categories kept discrete.
 
     A round has up to four searches, each on the rows that the last one left.
@@ -49,12 +50,8 @@ class Auto:
     """
 
     needs_gradients: ClassVar[bool] = False
-    effort: int = 1
-    donors: pd.DataFrame | None = field(default=None, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        whole_number("effort", self.effort)
-        Borrow(self.donors)  # checks them
+    effort: Count = 1
+    donors: InstanceOf[pd.DataFrame] | None = field(default=None, repr=False, compare=False)
 
     def run(self, search: Search) -> None:
         hunt = Hunt(search)

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from advbook.core.errors import InputError, whole_number
+from advbook.core.checks import Count, Settings
+from advbook.core.errors import InputError
 from advbook.tabular.methods.pareto import survivors
 from advbook.tabular.methods.penalised import CAPGD
 from advbook.tabular.search.state import Search, distance
@@ -16,7 +17,7 @@ CROSSOVER_RATE, ETA = 0.9, 20
 
 
 @dataclass(frozen=True)
-class MOEVA:
+class MOEVA(Settings):
     """Evolves each row towards a low true-class probability, distance and penalty (Simonetto et al., 2022).
 
     Offspring come from two-point crossover and polynomial mutation, and are repaired. It needs no gradients.
@@ -28,13 +29,9 @@ class MOEVA:
     """
 
     needs_gradients: ClassVar[bool] = False
-    population: int = 203
-    offspring: int = 100
-    generations: int = 100
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            whole_number(name, value)
+    population: Count = 203
+    offspring: Count = 100
+    generations: Count = 100
 
     def run(self, search: Search) -> None:
         genes = search.layout.mutable.clone()

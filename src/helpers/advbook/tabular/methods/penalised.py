@@ -1,29 +1,23 @@
 """The published gradient attacks. Each searches as if all features were real, and rounds afterwards."""
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 from torch import Tensor
 from torch.nn import functional
 
-from advbook.core.errors import InputError, is_number, positive_number, whole_number
+from advbook.core.checks import Count, NonNegative, Positive, Settings
+from advbook.core.errors import InputError
 from advbook.tabular.schema.frames import aligned_labels
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.state import Search
 
 MARGIN = 0.99  # of the budget, which leaves the repair some room
-
-
-def _within(name: str, value: Any, most: float = math.inf) -> float:
-    if not is_number(value) or not 0 <= value <= most:
-        span = "0 or more" if most == math.inf else f"from 0 to {most:g}"
-        raise InputError(f"{name} must be a number, {span}, not {value!r}.")
-    return float(value)
 
 
 class _Relaxation:
@@ -70,7 +64,7 @@ class _Relaxation:
 
 
 @dataclass(frozen=True)
-class LowProFool:
+class LowProFool(Settings):
     """Gradient steps on the loss less `trade_off * ‖importance ⊙ δ‖` (Ballet et al., 2019).
 
     It knows no rules.
@@ -84,19 +78,10 @@ class LowProFool:
     """
 
     needs_gradients: ClassVar[bool] = True
-    importance: tuple[float, ...] | None = None
-    steps: int = 50
-    rate: float = 0.2
-    trade_off: float = 1.5
-
-    def __post_init__(self) -> None:
-        whole_number("steps", self.steps)
-        positive_number("rate", self.rate)
-        _within("trade_off", self.trade_off)
-        if self.importance is not None:
-            weights = self.importance if isinstance(self.importance, Iterable) else [self.importance]
-            checked = tuple(_within("Each of importance", w) for w in weights)
-            object.__setattr__(self, "importance", checked)
+    importance: Annotated[tuple[NonNegative, ...], Field(strict=False)] | None = None
+    steps: Count = 50
+    rate: Positive = 0.2
+    trade_off: NonNegative = 1.5
 
     @classmethod
     def weighted(cls, rows: pd.DataFrame, labels: Any, schema: Schema) -> "LowProFool":
@@ -130,7 +115,7 @@ class LowProFool:
 
 
 @dataclass(frozen=True)
-class CPGD:
+class CPGD(Settings):
     """Projected gradient ascent on the penalised loss (Simonetto et al., 2022).
 
     Args:
@@ -140,13 +125,8 @@ class CPGD:
     """
 
     needs_gradients: ClassVar[bool] = True
-    steps: int = 10
-    step: float | None = 0.4
-
-    def __post_init__(self) -> None:
-        whole_number("steps", self.steps)
-        if self.step is not None:
-            positive_number("step", self.step)
+    steps: Count = 10
+    step: Positive | None = 0.4
 
     def run(self, search: Search) -> None:
         for rows in search.batches(1):
@@ -168,7 +148,7 @@ def checkpoints(steps: int) -> list[int]:
 
 
 @dataclass(frozen=True)
-class CAPGD:
+class CAPGD(Settings):
     """Constrained Adaptive PGD, the poster's attack (Simonetto et al., 2024).
 
     Args:
@@ -181,18 +161,12 @@ class CAPGD:
     """
 
     needs_gradients: ClassVar[bool] = True
-    steps: int = 10
-    starts: int = 2
-    alpha: float = 0.75
-    rho: float = 0.75
+    steps: Count = 10
+    starts: Count = 2
+    alpha: Annotated[Positive, Field(le=1)] = 0.75
+    rho: Annotated[NonNegative, Field(le=1)] = 0.75
     penalty: bool = True
     repair: bool = True
-
-    def __post_init__(self) -> None:
-        whole_number("steps", self.steps)
-        whole_number("starts", self.starts)
-        positive_number("alpha", _within("alpha", self.alpha, 1))
-        _within("rho", self.rho, 1)
 
     def run(self, search: Search) -> None:
         for start in range(self.starts):

@@ -1,15 +1,16 @@
 """Simple attackers. They read only the predicted class, so a flat or rough score cannot mislead them."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
+from typing import Annotated, ClassVar
 
 import pandas as pd
 import torch
+from pydantic import Field, InstanceOf
 from torch import Tensor
 from torch.nn import functional
 
 from advbook.core.budgets import L2
-from advbook.core.errors import InputError, whole_number
+from advbook.core.checks import Count, Settings
 from advbook.tabular.methods import boundary
 from advbook.tabular.methods.candidates import Candidates, random_shares
 from advbook.tabular.methods.donors import Donors
@@ -22,7 +23,7 @@ BORROWED = 32  # donors among the points that a population is chosen from
 
 
 @dataclass(frozen=True)
-class Corners:
+class Corners(Settings):
     """Random corners: each feature moves up or down by the whole budget. In L2 a random few share it.
 
     Args:
@@ -30,10 +31,7 @@ class Corners:
     """
 
     needs_gradients: ClassVar[bool] = False
-    count: int = 64
-
-    def __post_init__(self) -> None:
-        whole_number("count", self.count)
+    count: Count = 64
 
     def run(self, search: Search) -> None:
         candidates, width = Candidates(search), search.schema.width
@@ -46,7 +44,7 @@ class Corners:
 
 
 @dataclass(frozen=True)
-class Switches:
+class Switches(Settings):
     """One feature at a time: each other value of a category or a flag, and several values of a number.
 
     A number also takes the nearest round values, and the nearest of the row's other numbers.
@@ -56,10 +54,7 @@ class Switches:
     """
 
     needs_gradients: ClassVar[bool] = False
-    values: int = 4
-
-    def __post_init__(self) -> None:
-        whole_number("values", self.values, least=2)
+    values: Annotated[Count, Field(ge=2)] = 4
 
     def run(self, search: Search) -> None:
         candidates, width = Candidates(search, reach=1), search.schema.width
@@ -89,7 +84,7 @@ class Switches:
 
 
 @dataclass(frozen=True)
-class Borrow:
+class Borrow(Settings):
     """Takes the values of rows that get another class, and shrinks the change until it fits the budget.
 
     Args:
@@ -98,11 +93,7 @@ class Borrow:
     """
 
     needs_gradients: ClassVar[bool] = False
-    donors: pd.DataFrame | None = field(default=None, repr=False, compare=False)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.donors, pd.DataFrame | None):
-            raise InputError(f"donors must be a pandas DataFrame, not {type(self.donors).__name__}.")
+    donors: InstanceOf[pd.DataFrame] | None = field(default=None, repr=False, compare=False)
 
     def run(self, search: Search, restarts: Tensor | int = 1) -> None:
         """`restarts` says how many populations each row gets. More only add to the first.

@@ -2,12 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from advbook.core.errors import InputError, is_number
+from advbook.core.checks import NonNegative, Positive, Settings
+from advbook.core.errors import InputError
 from advbook.tabular.criteria import Misclassified
 from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.schema.schema import Schema, checked_schema
@@ -18,7 +20,7 @@ Adversary = Callable[[Classifier, Schema, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class AdversarialTraining:
+class AdversarialTraining(Settings):
     """How `fit` mixes an adversary's examples into its batches.
 
     Args:
@@ -32,16 +34,14 @@ class AdversarialTraining:
 
     examples: Adversary
     only_class: Any = None
-    share: float = 1.0
-    give_up: float = 0.16
+    share: Annotated[Positive, Field(le=1)] = 1.0
+    give_up: Annotated[NonNegative, Field(lt=1)] = 0.16
     schema: Schema | None = None
 
     def __post_init__(self) -> None:
         if not callable(self.examples) or isinstance(self.examples, type):
             raise InputError(f"An adversary must be one such as ValidExamples(0.5), not {self.examples!r}.")
-        for name, value, barred in (("share", self.share, 0), ("give_up", self.give_up, 1)):
-            if not is_number(value) or not 0 <= value <= 1 or value == barred:
-                raise InputError(f"{name} must be a number from 0 to 1 other than {barred}, not {value!r}.")
+        super().__post_init__()
 
     @property
     def is_valid(self) -> bool:

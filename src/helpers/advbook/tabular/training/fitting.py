@@ -9,8 +9,9 @@ import pandas as pd
 import torch
 from torch import Tensor, nn
 
+from advbook.core.checks import Count, checked
 from advbook.core.devices import resolve_device
-from advbook.core.errors import InputError, whole_number
+from advbook.core.errors import InputError
 from advbook.core.progress import progress
 from advbook.core.seeds import seeded
 from advbook.tabular.models.classifier import Classifier, checked_classes
@@ -23,6 +24,7 @@ STEPS, VALID_STEPS = 1500, 1000
 BATCH, CHECKS, MOST_VALIDATION_ROWS = 512, 30, 20_000
 
 
+@checked
 def fit(
     rows: pd.DataFrame,
     labels: Any,
@@ -30,7 +32,7 @@ def fit(
     *,
     network: str = "mlp",
     adversary: AdversarialTraining | Adversary | None = None,
-    steps: int | None = None,
+    steps: Count | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> Classifier:
@@ -59,8 +61,7 @@ def fit(
         adversary.check(schema, classes)
     valid = adversary is not None and adversary.is_valid
     x = x if valid or schema.needs_float64 else x.float()  # float32 would break the equalities
-    usual = VALID_STEPS if valid else STEPS
-    steps, chosen = whole_number("steps", usual if steps is None else steps), resolve_device(device)
+    steps, chosen = steps or (VALID_STEPS if valid else STEPS), resolve_device(device)
     with seeded(seed), torch.enable_grad():
         with torch.device("cpu"):
             model = Classifier(schema, network, classes).to(chosen)

@@ -2,19 +2,20 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from advbook.core.budgets import BALLS, checked_budgets
+from advbook.core.budgets import BALLS
+from advbook.core.checks import Count, NonNegative, Settings
 from advbook.core.descent import Schedule, descend
-from advbook.core.errors import choose, whole_number
 from advbook.tabular.schema.schema import Schema
 
 
 @dataclass(frozen=True)
-class PGD:
+class PGD(Settings):
     """Training examples that raise the cross-entropy (Madry et al., 2018). They need not be valid rows.
 
     Args:
@@ -24,15 +25,10 @@ class PGD:
         bounded: Whether it keeps to the bounds and the mutable features.
     """
 
-    epsilon: float = 0.2
-    steps: int = 3
-    norm: str = "l2"
+    epsilon: NonNegative = 0.2
+    steps: Count = 3
+    norm: Literal["l2", "linf"] = "l2"
     bounded: bool = True
-
-    def __post_init__(self) -> None:
-        checked_budgets([self.epsilon])
-        whole_number("steps", self.steps)
-        choose("norm", self.norm, BALLS)
 
     def __call__(
         self, model: Callable[[Tensor], Tensor], schema: Schema, encoded: Tensor, labels: Tensor

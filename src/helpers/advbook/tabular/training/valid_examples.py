@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from advbook.core.budgets import BALLS, checked_budgets
+from advbook.core.budgets import BALLS
+from advbook.core.checks import Count, NonNegative, Settings
 from advbook.core.descent import Schedule, descend
-from advbook.core.errors import choose, whole_number
 from advbook.tabular.criteria import Misclassified
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
@@ -22,7 +23,7 @@ Margin = Callable[[Lattice, Tensor, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
-class ValidExamples:
+class ValidExamples(Settings):
     """Training examples that are valid rows: a short descent, then the default attack's rounding and mending.
 
     Integers stay whole, categories one-hot, and every rule holds. A row for which it finds no valid
@@ -34,14 +35,9 @@ class ValidExamples:
         norm: `"l2"` or `"linf"`.
     """
 
-    epsilon: float = 0.5
-    steps: int = 5
-    norm: str = "l2"
-
-    def __post_init__(self) -> None:
-        checked_budgets([self.epsilon])
-        whole_number("steps", self.steps)
-        choose("norm", self.norm, BALLS)
+    epsilon: NonNegative = 0.5
+    steps: Count = 5
+    norm: Literal["l2", "linf"] = "l2"
 
     @torch.no_grad()
     def __call__(

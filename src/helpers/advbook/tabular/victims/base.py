@@ -6,7 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.core.errors import InputError, fraction, model_errors
+from advbook.core.checks import Fraction, check
+from advbook.core.errors import InputError, model_errors
 from advbook.tabular.schema.schema import Schema
 
 TIE = 1e-4  # scores this close may differ by rounding alone, so the owner's call decides between them
@@ -35,7 +36,7 @@ class Victim:
 
     def __init__(self, classifier: Any, device: torch.device, cutoff: float | None) -> None:
         self.classifier, self.device = classifier, device
-        self.cutoff = None if cutoff is None else fraction("cutoff", cutoff)
+        self.cutoff = check("cutoff", cutoff, Fraction | None)
         self.classes: list[Any] = []
         self.differentiable = False  # autograd reaches the input
         self.has_gradients = False  # and brings something finite and not zero
