@@ -22,8 +22,8 @@ from xgboost import XGBClassifier
 from advbook import tabular
 from advbook.audits.classifier.audit import audit
 from advbook.audits.classifier.categories import as_listed
+from advbook.audits.classifier.dataset import subject
 from advbook.audits.classifier.model import within_its_means
-from advbook.audits.classifier.rows import subject
 from advbook.core.errors import InputError
 from advbook.tabular.victims import victim_of
 

@@ -4,12 +4,12 @@ import pytest
 
 from advbook import forecast
 from advbook.audits.forecaster import comparison
-from advbook.audits.forecaster import countermeasures as audit_countermeasures
+from advbook.audits.forecaster import defences as audit_countermeasures
 from advbook.audits.forecaster import quality as audit_quality
 from advbook.audits.forecaster import series as audit_series
 from advbook.audits.forecaster import verdict as audit_wording
-from advbook.audits.forecaster.audit import Audit
-from advbook.audits.forecaster.countermeasures import Wanted
+from advbook.audits.forecaster.defences import Wanted
+from advbook.audits.forecaster.setup import Audit
 from advbook.core.errors import InputError
 from advbook.data.series import read_series
 from advbook.studies.run import Run

@@ -9,8 +9,8 @@ import pytest
 from advbook import forecast
 from advbook.audits.forecaster import quality as audit_quality
 from advbook.audits.forecaster import verdict as audit_wording
-from advbook.audits.forecaster.audit import Audit
 from advbook.audits.forecaster.confirmation import EFFORTS, confirm
+from advbook.audits.forecaster.setup import Audit
 from advbook.core.errors import InputError
 from advbook.studies.run import Run
 

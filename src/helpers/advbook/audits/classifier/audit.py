@@ -12,6 +12,7 @@ import pandas as pd
 from advbook import tabular
 from advbook.audits.classifier import defences as audit_classifier_defences
 from advbook.audits.classifier.confirmation import Round, confirmed
+from advbook.audits.classifier.dataset import Subject, subject
 from advbook.audits.classifier.findings import MOST_SCORED, Findings
 from advbook.audits.classifier.model import effects, quality_of, within_its_means
 from advbook.audits.classifier.reach import (
@@ -20,7 +21,6 @@ from advbook.audits.classifier.reach import (
     is_out_of_reach,
     least_budgets,
 )
-from advbook.audits.classifier.rows import Subject, subject
 from advbook.audits.loading import load_named
 from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.devices import resolve_device

@@ -8,10 +8,10 @@ import pandas as pd
 
 from advbook import tabular
 from advbook.audits.classifier.comparison import EXAMPLES, STANDARD, evaluate
+from advbook.audits.classifier.dataset import Subject
 from advbook.audits.classifier.findings import MOST_SCORED
 from advbook.audits.classifier.model import quality_of
 from advbook.audits.classifier.reach import decisions
-from advbook.audits.classifier.rows import Subject
 from advbook.core.errors import choose
 from advbook.tabular.victims import victim_of
 

@@ -12,8 +12,8 @@ from scipy.stats import mannwhitneyu
 
 from advbook import tabular
 from advbook.audits.classifier.confirmation import Round
+from advbook.audits.classifier.dataset import Subject
 from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets
-from advbook.audits.classifier.rows import Subject
 from advbook.core.errors import InputError
 from advbook.core.means import wilson
 from advbook.tabular.result import FALLEN

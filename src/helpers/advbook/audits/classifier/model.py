@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from advbook import tabular
+from advbook.audits.classifier.dataset import Subject
 from advbook.audits.classifier.findings import Quality
-from advbook.audits.classifier.rows import Subject
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
 from advbook.tabular.attacks import EXAMINED_ROWS

@@ -6,9 +6,9 @@ from functools import partial
 from typing import Any
 
 from advbook import forecast
-from advbook.audits.forecaster.audit import Audit
 from advbook.audits.forecaster.quality import Quality
 from advbook.audits.forecaster.series import TEST_FORECASTS
+from advbook.audits.forecaster.setup import Audit
 
 SHIFT_UNITS = {
     "share": "share of the clean forecast",

@@ -11,7 +11,7 @@ from advbook.audits.forecaster import comparison
 from advbook.audits.forecaster import quality as audit_quality
 from advbook.audits.forecaster import series as audit_series
 from advbook.audits.forecaster import verdict as audit_wording
-from advbook.audits.forecaster.audit import Audit
+from advbook.audits.forecaster.setup import Audit
 from advbook.core.errors import InputError, choose, positive_number
 from advbook.core.means import shares_of_first
 from advbook.core.subsets import spread_out
