@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from advbook.audits import audit_classifier
 from advbook.cli.main import main
 
 MODEL = """
@@ -40,6 +41,8 @@ def test_a_pass_says_what_confirmed_it_and_what_it_leaves_out(tmp_path, monkeypa
     assert summary["confirmation"] == [{"effort": 4, "seed": 1, "attacked": 40, "added": 0}]
     assert summary["out_of_reach"] == [{"feature": "<b>flag", "least_budget": 1, "accuracy_after_switch": 0}]
     assert summary["rules"] == [{"rule": "amount <= 8.5", "tolerance": 0, "binds": ["amount"]}]
+    monkeypatch.syspath_prepend(tmp_path)
+    assert audit_classifier(**given | {"cutoff": 0.3, "threshold": 0.9, "epsilons": [0.5]}).summary == summary
     report = (tmp_path / "report/report.html").read_text(encoding="utf-8")
     assert "cannot move &lt;b&gt;flag" in report and "<b>flag" not in report
     assert "amount &lt;= 8.5" in report and "That round added no broken row." in report

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from advbook.audits import audit_forecaster
 from advbook.cli.main import main
 from audit_data import sales
 
@@ -28,11 +29,13 @@ def test_a_users_model_fails_the_gate_and_its_names_stay_text(tmp_path, monkeypa
     monkeypatch.chdir(tmp_path)
     table = sales(3, 60).replace({"shop 0": "=<b>$x$</b>"})
     table.iloc[::-1].to_csv("sales.csv", index=False, sep=";", decimal=",")
-    (tmp_path / "mine.py").write_text(MODEL)
-    assert audit("-p", "model", "mine:last_week", "-p", "threshold", "0.01") == 3
+    (tmp_path / "shop_models.py").write_text(MODEL)
+    assert audit("-p", "model", "shop_models:last_week", "-p", "threshold", "0.01") == 3
 
     summary = json.loads((tmp_path / "report/summary.json").read_text(encoding="utf-8"))
     assert (summary["passed"], summary["series"], summary["series_crossed"]) == (False, 3, 3)
+    monkeypatch.syspath_prepend(tmp_path)
+    assert audit_forecaster("sales.csv", model="shop_models:last_week", threshold=0.01).summary == summary
     report = (tmp_path / "report/report.html").read_text(encoding="utf-8")
     assert (
         "Failed: at a budget of 1" in report

@@ -39,10 +39,11 @@ def test_run_writes_every_file_even_when_the_gate_fails_and_keeps_text_as_text(t
     source = """
 import pandas as pd
 from advbook import page
+from advbook.audits.report import summary_of
 page.verdict(column)
 page.table("t", pd.DataFrame({"a": [column], "b": [size + budgets[1]]}))
 page.table("big", pd.DataFrame({"x": [-1 / 3, 1e-300], "n": [2**62 + 1, -1], "s": ["a\\r=1", "-b"]}), show=False)
-page.summary("mine", limit > count, ratio=float("nan"), rows=pd.DataFrame({"n": [count]}))
+page.summary(summary_of("mine", limit > count, ratio=float("nan"), rows=pd.DataFrame({"n": [count]})))
 page.draft("schema.yml", column)"""
     text = '=1+1"); <script>alert(1)</script> \\ é'
     options = ["-p", "column", text, "-p", "size", "-2", "-p", "budgets", "[1, 0.5]"]

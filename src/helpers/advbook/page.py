@@ -2,13 +2,11 @@
 
 import html
 import json
-import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 
 import matplotlib as mpl
-import numpy as np
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import HTML, display, publish_display_data
@@ -19,7 +17,6 @@ from advbook.plots.style import STYLE
 from advbook.studies import results
 from advbook.studies.run import Run
 
-SUMMARY_VERSION = 1
 _LITERAL = "tex2jax_ignore mathjax_ignore"  # so that MathJax leaves a name with two dollar signs alone
 _VERDICT_STYLE = "border-left: 5px solid #0072B2; background: #0072B214; padding: 0.9em 1.2em 0.1em"
 
@@ -101,31 +98,11 @@ def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True) ->
     publish_display_data(shown, {"advbook": description})
 
 
-def _strict(value: object) -> object:
-    """`value` as plain JSON data, with null for a number that is missing or infinite."""
-    if isinstance(value, pd.DataFrame):
-        return _strict(value.to_dict("records"))
-    if isinstance(value, Mapping | pd.Series):
-        return {str(key): _strict(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray | pd.Index):
-        return [_strict(item) for item in value]
-    if isinstance(value, np.number | np.bool_):
-        value = value.item()
-    if value is None or value is pd.NA or value is pd.NaT:
-        return None
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str) else str(value)
-
-
-def summary(audit: str, passed: bool | None, **fields: object) -> None:
-    """Hand `advbook run` its `summary.json`. It exits with status 3 if `passed` is False.
-
-    `passed` is None where the user set no threshold. A DataFrame among the fields becomes a list of rows.
-    """
-    document = {"format_version": SUMMARY_VERSION, "audit": audit, "passed": passed} | fields
-    # As text, because a notebook sorts the keys of its metadata.
-    text = json.dumps(_strict(document), indent=2, allow_nan=False)
+def summary(document: Mapping[str, object]) -> None:
+    """Hand `advbook run` its `summary.json`. It exits with status 3 if the field `passed` is False."""
+    text = json.dumps(
+        document, indent=2, allow_nan=False
+    )  # as text, since a notebook sorts its metadata's keys
     publish_display_data({}, {"advbook": {"summary": text}})
 
 

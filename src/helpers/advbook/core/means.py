@@ -67,10 +67,12 @@ def with_interval(table: pd.DataFrame, value: str, digits: int = 1, prefix: str 
     ]
 
 
+@np.errstate(invalid="ignore", divide="ignore")
 def shares_of_first(frame: pd.DataFrame, by: list[str], between: str) -> pd.DataFrame:
     """In each group, the mean `value` for each of `between`, and its `share` of the first one's, in percent.
 
     All were measured on the same `unit`s, so the share's interval, `low` to `high`, resamples those together.
+    It is NaN where too few units have a value other than 0.
     """
     parts = []
     for labels, group in frame.groupby(by, sort=False):

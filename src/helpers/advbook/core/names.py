@@ -2,10 +2,15 @@
 
 import unicodedata
 from collections.abc import Callable, Iterable
-from typing import Any
+from numbers import Real
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import BeforeValidator
+
+# An argument that names a column, a sheet or a class. papermill passes a name such as 2024 as a number.
+Name = Annotated[str, BeforeValidator(lambda value: str(value) if isinstance(value, Real) else value)]
 
 
 def caseless(name: object) -> str:

@@ -1,11 +1,13 @@
 """A user's time series, from a wide or a long table."""
 
 from pathlib import Path
+from typing import Literal, get_args
 
 import pandas as pd
 
-from advbook.core.errors import InputError, choose
-from advbook.core.names import name_key
+from advbook.core.checks import checked
+from advbook.core.errors import InputError
+from advbook.core.names import Name, name_key
 from advbook.data.parsing import grids
 from advbook.data.parsing.cells import find_columns, read_cells
 from advbook.data.parsing.numbers import Written, as_text
@@ -15,19 +17,20 @@ from advbook.data.parsing.times import formats, read_times
 _TIME_NAMES = ("ds", "timestamp", "datetime", "date", "time")
 _STEP_NAMES = ("step", "time_idx", "t", "period", "day", "week", "month", "year", "index", "unnamed")
 _SERIES_NAMES = ("unique_id", "series", "series_id", "item_id", "id")
-_REPEATS = dict.fromkeys(("sum", "mean", "first", "last"))
+Repeats = Literal["sum", "mean", "first", "last"]
 
 
+@checked
 def read_series(
     path: str | Path,
     *,
-    time: str | None = None,
-    series: str | None = None,
-    value: str | None = None,
-    date_format: str | None = None,
+    time: Name | None = None,
+    series: Name | None = None,
+    value: Name | None = None,
+    date_format: Name | None = None,
     decimal: str | None = None,
     sheet: str | None = None,
-    repeats: str | None = None,
+    repeats: Repeats | None = None,
     encoding: str | None = None,
 ) -> pd.DataFrame:
     """Read times by series, oldest first, as float64 with NaN where there is no reading.
@@ -46,15 +49,6 @@ def read_series(
         repeats: `"sum"`, `"mean"`, `"first"` or `"last"` in the file, for readings that share a time.
         encoding: The code page of text that is not UTF-8, UTF-16 or Windows-1252.
     """
-    path = path if isinstance(path, Path) else _text("data", path) or ""
-    time, series, value = _text("time", time), _text("series", series), _text("value", value)
-    date_format, sheet, encoding = (
-        _text("date_format", date_format),
-        _text("sheet", sheet),
-        _text("encoding", encoding),
-    )
-    if repeats is not None:
-        choose("repeats", repeats, _REPEATS)
     cells = read_cells(path, sheet, decimal, encoding)
     frame, notes = cells.frame, list(cells.notes)
     clock = find_columns(frame, time, "time") if time else _time_columns(frame)
@@ -76,18 +70,11 @@ def read_series(
     index = pd.DataFrame({"time": times} | ({"series": _series_names(frame[keys], times)} if keys else {}))
     readings = _once_each(readings, index, _joined(frame[clock], " "), repeats, notes)
     if keys:
-        grids.within(Path(path), "times by series", index.nunique().prod(), grids.MAX_CELLS)
+        grids.within(path, "times by series", index.nunique().prod(), grids.MAX_CELLS)
         readings = readings[values[0]].unstack("series").sort_index(axis=1)
     readings = readings.sort_index().set_axis(pd.Index(readings.columns.tolist(), name="series"), axis=1)
     readings.attrs = {"notes": notes}
     return readings
-
-
-def _text(name: str, given: object) -> str | None:
-    """A parameter as text. papermill hands over a sheet or a column called 2024 as a number."""
-    if isinstance(given, bool) or not isinstance(given, str | int | None):
-        raise InputError(f"{name} must be text, not {given!r}.")
-    return None if given is None else str(given)
 
 
 def _joined(frame: pd.DataFrame, between: str) -> pd.Series:
@@ -156,7 +143,7 @@ def _series_names(keys: pd.DataFrame, times: pd.Series) -> pd.Series:
 
 
 def _once_each(
-    readings: pd.DataFrame, index: pd.DataFrame, written: pd.Series, repeats: str | None, notes: list[str]
+    readings: pd.DataFrame, index: pd.DataFrame, written: pd.Series, repeats: Repeats | None, notes: list[str]
 ) -> pd.DataFrame:
     """`readings` under `index`, with the rows that share an entry combined as the user asked."""
     again, readings = index.duplicated(), readings.set_index([index[name] for name in index])
@@ -168,7 +155,7 @@ def _once_each(
         whose = f" for the series {index.at[row, 'series']!r}" if "series" in index else ""
         raise InputError(
             f"Column {written.name!r} has {str(written[row])!r}{whose} in row {first} and again in row {row}. "
-            f"Set repeats to {', '.join(map(repr, _REPEATS))} to combine such rows, or set series to the "
+            f"Set repeats to {', '.join(map(repr, get_args(Repeats)))} to combine such rows, or set series to the "
             "columns that tell them apart."
         )
     notes.append(f"Rows that repeat a time, combined by {repeats!r}: {again.sum():,}.")

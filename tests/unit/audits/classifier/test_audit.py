@@ -12,8 +12,8 @@ from sklearn.preprocessing import OneHotEncoder
 from torch import nn
 
 from advbook import tabular
+from advbook.audits import audit_classifier
 from advbook.audits.classifier import verdict as words
-from advbook.audits.classifier.audit import audit
 from advbook.core.errors import InputError
 from advbook.tabular.methods.auto import RESTARTS
 
@@ -39,7 +39,9 @@ def logits(x):
 
 
 def run(model, data=DATA, schema=SCHEMA, **options):
-    return audit(data, "y", model=model, schema=schema, **{"epsilons": [0.5], "device": "cpu"} | options)
+    return audit_classifier(
+        data, "y", model=model, schema=schema, **{"epsilons": [0.5], "device": "cpu"} | options
+    )
 
 
 def robust(found):
@@ -108,7 +110,7 @@ def test_nothing_about_a_model_makes_it_look_more_robust_than_it_is(model):
         (logits, {"data": DATA.assign(a=DATA["a"] + 21)}, "`-20 <= a <= 20` fails"),
         (logits, {"data": DATA[:10]}, "at least 20"),
         (logits, {"threshold": 80}, "such as 0.8"),
-        (logits, {"budget": float("nan")}, "above 0"),
+        (logits, {"budget": float("nan")}, "greater than 0"),
         (logits, {"only_class": "2"}, "only_class is '2'"),
         (logits, {"ignore": "a"}, "ignore names 'a'"),
         (logits, {"data": None}, "Set data"),
@@ -136,7 +138,7 @@ def test_the_gate_compares_robust_accuracy_at_the_budget():
     passing, failing = (run(logits, threshold=EXACT + step, epsilons=[0.01, 2]) for step in (0, 0.001))
     assert (passing.passed, failing.passed, run(logits).passed) == (True, False, None)
     assert (passing.first_budget_below, failing.first_budget_below) == (2, 0.5)
-    assert words.verdict(failing).startswith("Failed.") and f"to {EXACT:.1%}" in words.verdict(failing)
+    assert failing.verdict.startswith("Failed.") and f"to {EXACT:.1%}" in failing.verdict
     one = run(logits, only_class="1")
     assert robust(one) == passing.by_class.set_index(["class", "epsilon"]).at[("1", 0.5), "robust_accuracy"]
 
@@ -144,7 +146,7 @@ def test_the_gate_compares_robust_accuracy_at_the_budget():
 def test_a_model_with_one_answer_never_passes():
     found = run(lambda x: logits(x) + torch.tensor([50, 0]), threshold=0.1)
     assert robust(found) > 0.1 and found.passed is False
-    assert "every row the same class" in words.verdict(found)
+    assert "every row the same class" in found.verdict
 
 
 def test_the_verdict_is_never_given_at_a_budget_that_lets_nothing_change():
@@ -195,8 +197,8 @@ def test_a_pipeline_of_trees_on_a_messy_file_gives_examples_that_fool_it(tmp_pat
     assert found.features["feature"][0] == "b" and found.features["share"].sum() == pytest.approx(1)
     assert found.units["in_words"].tolist() == ["± 0.5"] * 3 + ["nothing below ε = 1.41"]
     assert found.invalid.to_numpy().tolist() == [[6, "b is not missing"]]
-    assert "1 of the 60 rows break the schema" in words.verdict(found)
-    assert "`nullable: true`" in words.verdict(found)
+    assert "1 of the 60 rows break the schema" in found.verdict
+    assert "`nullable: true`" in found.verdict
 
 
 def test_a_trained_network_is_attacked_on_unseen_rows_whatever_the_order_copies_and_outliers(monkeypatch):
@@ -225,7 +227,7 @@ def test_proofs_settle_every_row_of_a_linear_model_as_its_closed_form_does():
     safe = (0.25 * np.abs(WEIGHTS).sum() < MARGIN).sum()
     assert found.proofs.set_index("epsilon").loc[0.25, ["proved_safe", "undecided"]].tolist() == [safe, 0]
     assert robust(found) == safe / len(DATA)
-    assert f"proved {safe} of the rows safe" in words.verdict(found)
+    assert f"proved {safe} of the rows safe" in found.verdict
 
 
 def test_a_defence_is_set_beside_the_standard_network_and_leaves_the_verdict_alone(monkeypatch):
@@ -275,7 +277,7 @@ def test_a_wrong_parameter_is_refused_by_name_before_any_training(name, value, t
     monkeypatch.setattr(tabular, "fit", None)
     DATA.to_csv(tmp_path / "a.csv", index=False)
     with pytest.raises(InputError, match=name):
-        audit(**{"data": tmp_path / "a.csv", "target": "y", "norm": "linf", name: value})
+        audit_classifier(**{"data": tmp_path / "a.csv", "target": "y", "norm": "linf", name: value})
 
 
 def has_no_gaps(found):
@@ -290,7 +292,7 @@ def has_no_gaps(found):
     assert not any(
         table.isna().any(axis=None) for table in [*tables, words.quality(found), words.units(found)]
     )
-    return "nan" not in words.verdict(found) and words.summary(found)["passed"] == found.passed
+    return "nan" not in found.verdict and found.summary["passed"] == found.passed
 
 
 @pytest.mark.parametrize(
@@ -333,7 +335,7 @@ def test_rows_with_a_gap_take_part_if_the_model_accepts_them():
     assert run(trees, data, None, rows=10).invalid.empty
     found = run(LogisticRegression().fit(DATA[list("abc")], DATA["y"]), data, None, rows=10)
     assert found.invalid["row"].tolist() == list(range(0, 120, 4))
-    assert "The model fails on a missing c" in found.case.notes[-1]
+    assert "The model fails on a missing c" in found.dataset.notes[-1]
 
 
 def test_valid_rows_of_one_class_are_refused():

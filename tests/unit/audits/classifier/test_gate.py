@@ -14,8 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
 from advbook import tabular
-from advbook.audits.classifier import verdict as words
-from advbook.audits.classifier.audit import audit
+from advbook.audits import audit_classifier
 from advbook.audits.classifier.confirmation import MOST_ROUNDS
 from advbook.core.errors import InputError
 
@@ -43,40 +42,40 @@ def with_a_weak_attack(monkeypatch, finds, **options):
 
     monkeypatch.setattr(tabular.Auto, "run", run)
     options = {"epsilons": [0.3, 0.6, 5], "threshold": 0.4} | options
-    return audit(POINTS, "y", schema=LINE, model=sign, **options), calls
+    return audit_classifier(POINTS, "y", schema=LINE, model=sign, **options), calls
 
 
 def test_what_the_further_rounds_find_counts_everywhere(monkeypatch):
     found, calls = with_a_weak_attack(monkeypatch, [2, 5, 1, 0, 9], effort=2)
     rounds = [(8, 1, 38, 5), (8, 2, 33, 1), (8, 3, 32, 0)]
     names = ("effort", "seed", "attacked", "added")
-    assert words.summary(found)["confirmation"] == [dict(zip(names, one, strict=True)) for one in rounds]
+    assert found.summary["confirmation"] == [dict(zip(names, one, strict=True)) for one in rounds]
     assert calls[-3:] == [(*one[:3], len(POINTS)) for one in rounds]
     assert found.passed
     assert found.robustness["robust_accuracy"].tolist() == [1, 1, 0.8, 0.8, 0]
     near = found.examples.query("epsilon == 0.5")
     assert len(near) == 8 and near["predicted_class"].eq(0).all() and near["norm"].eq(0.5).all()
     assert near["x"].tolist() == pytest.approx((POINTS["x"][near["row"]] - 0.5).tolist())
-    assert "3 rounds broke 6 more rows, and the last added no broken row." in words.verdict(found)
+    assert "3 rounds broke 6 more rows, and the last added no broken row." in found.verdict
 
 
 def test_a_round_can_turn_a_pass_into_a_failure(monkeypatch):
     found, _ = with_a_weak_attack(monkeypatch, [0, 20], threshold=0.6)
     assert (found.passed, found.at(0.5)["robust_accuracy"], len(found.confirmation)) == (False, 0.5, 1)
-    assert words.verdict(found).startswith("Failed. Changes within")
+    assert found.verdict.startswith("Failed. Changes within")
 
 
 def test_there_is_no_pass_while_the_rounds_still_find_more(monkeypatch):
     found, _ = with_a_weak_attack(monkeypatch, [1] * 20)
     assert found.at(0.5)["robust_accuracy"] > found.threshold and found.passed is False
     assert [one.added for one in found.confirmation] == [1] * MOST_ROUNDS
-    assert words.verdict(found).startswith(f"Failed. After {MOST_ROUNDS} more rounds the attack was still")
+    assert found.verdict.startswith(f"Failed. After {MOST_ROUNDS} more rounds the attack was still")
 
 
 @pytest.mark.parametrize("threshold", [None, 0.9])
 def test_no_round_is_run_where_no_pass_is_at_stake(threshold, monkeypatch):
     found, calls = with_a_weak_attack(monkeypatch, [20], threshold=threshold)
-    assert words.summary(found)["confirmation"] == [] and {seed for _, seed, *_ in calls} == {0}
+    assert found.summary["confirmation"] == [] and {seed for _, seed, *_ in calls} == {0}
 
 
 @pytest.mark.parametrize(("seconds", "attacked"), [(20, 0), (1e-9, 20)])
@@ -117,9 +116,11 @@ def fitted(rows, labels, final):
 def test_the_default_verdict_on_a_draft_covers_one_switch(rule, norm):
     rows = applicants()
     model = fitted(rows, labels := rows.eval(rule), DecisionTreeClassifier(random_state=0))
-    found = audit(rows.assign(y=labels), "y", model=model, threshold=0.5, norm=norm, epsilons=[0.5], rows=20)
+    found = audit_classifier(
+        rows.assign(y=labels), "y", model=model, threshold=0.5, norm=norm, epsilons=[0.5], rows=20
+    )
     assert (found.passed, found.budget, found.at(0.5)["robust_accuracy"]) == (False, 0.5, 0)
-    assert words.summary(found)["out_of_reach"].empty
+    assert found.summary["out_of_reach"] == []
     spread = np.subtract(*rows["income"].quantile([0.75, 0.25]))
     assert found.units.set_index("feature").at["income", "largest_change"] == pytest.approx(
         spread / 2, rel=0.1
@@ -132,12 +133,12 @@ def test_a_draft_that_is_given_back_gives_the_same_verdict(tmp_path):
     rows.assign(y=labels).to_csv(tmp_path / "rows.csv", index=False)
     model = fitted(rows, labels, LogisticRegression(max_iter=2000))
     options = {"model": model, "threshold": 0.9, "epsilons": [0.25], "rows": 20}
-    drafted = audit(tmp_path / "rows.csv", "y", **options)
-    (tmp_path / "schema.yml").write_text(drafted.case.draft.text)
-    given = audit(tmp_path / "rows.csv", "y", schema=tmp_path / "schema.yml", **options)
+    drafted = audit_classifier(tmp_path / "rows.csv", "y", **options)
+    (tmp_path / "schema.yml").write_text(drafted.dataset.draft.text)
+    given = audit_classifier(tmp_path / "rows.csv", "y", schema=tmp_path / "schema.yml", **options)
     assert 0 < drafted.at(0.5)["robust_accuracy"] < drafted.at(0)["robust_accuracy"]
     assert given.statuses.equals(drafted.statuses)
-    assert words.summary(given)["verdict"] == words.summary(drafted)["verdict"]
+    assert given.summary["verdict"] == drafted.summary["verdict"]
 
 
 def test_a_given_schema_has_the_features_out_of_reach_named_with_what_a_switch_does():
@@ -155,7 +156,9 @@ def test_a_given_schema_has_the_features_out_of_reach_named_with_what_a_switch_d
     labels = rows.eval("income / 8 + flag + term / 60 + stars / 3 + 2 * (home == 'boat') > 8.5")
     model = fitted(rows, labels, LogisticRegression(max_iter=2000))
     schema = tabular.Schema(features, rules)
-    found = audit(rows.assign(y=labels), "y", model=model, schema=schema, threshold=0.5, epsilons=[0.5])
+    found = audit_classifier(
+        rows.assign(y=labels), "y", model=model, schema=schema, threshold=0.5, epsilons=[0.5]
+    )
 
     standing = pd.DataFrame(dict.fromkeys(values, model.predict(rows) == labels))
     for name, value in pd.Series(values).explode().items():
@@ -164,23 +167,28 @@ def test_a_given_schema_has_the_features_out_of_reach_named_with_what_a_switch_d
             (switched["stars"] - rows["stars"]).abs() < 2
         )
         standing[name] &= ~allowed | (model.predict(switched) == labels)
-    summary = words.summary(found)
-    table = summary["out_of_reach"].set_index("feature")
+    summary = found.summary
+    table = pd.DataFrame(summary["out_of_reach"]).set_index("feature")
     assert table["accuracy_after_switch"].to_dict() == pytest.approx(standing.mean().to_dict())
     assert table["least_budget"].to_dict() == {"flag": 1, "term": 1, "stars": 1, "home": 2**0.5}
     assert summary["accuracy_after_switch"] == standing.all(axis=1).mean() < standing.mean().min()
     assert all(name in summary["verdict"] for name in values) and "rare" not in summary["verdict"]
     assert f"cuts the accuracy to {standing.all(axis=1).mean():.1%}" in summary["verdict"]
     binds = [["term"], ["flag", "home"], []]
-    assert summary["rules"][["rule", "binds"]].to_dict("list") == {"rule": rules, "binds": binds}
+    assert pd.DataFrame(summary["rules"])[["rule", "binds"]].to_dict("list") == {
+        "rule": rules,
+        "binds": binds,
+    }
 
 
 @pytest.mark.parametrize("options", [{}, {"norm": "linf", "proof_seconds": 20}])
 def test_a_cutoff_moves_the_boundary(options):
     cutoff = 1 / (1 + np.exp(5.5))  # which `sign` reaches at -2.75
-    found = audit(POINTS, "y", schema=LINE, model=sign, cutoff=cutoff, threshold=0.1, epsilons=[1], **options)
+    found = audit_classifier(
+        POINTS, "y", schema=LINE, model=sign, cutoff=cutoff, threshold=0.1, epsilons=[1], **options
+    )
     expected = [((POINTS["x"] + 2.75).abs() > epsilon).mean() for epsilon in (0, 0.5, 1)]
     assert found.robustness["robust_accuracy"].tolist() == expected
-    assert found.examples["predicted_class"].eq(1).all() and words.summary(found)["cutoff"] == cutoff
+    assert found.examples["predicted_class"].eq(1).all() and found.summary["cutoff"] == cutoff
     with pytest.raises(InputError, match="cutoff must be"):
-        audit(POINTS, "y", schema=LINE, model=sign, cutoff=1)
+        audit_classifier(POINTS, "y", schema=LINE, model=sign, cutoff=1)

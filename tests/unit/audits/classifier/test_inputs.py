@@ -20,10 +20,10 @@ from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from xgboost import XGBClassifier
 
 from advbook import tabular
-from advbook.audits.classifier.audit import audit
+from advbook.audits import audit_classifier
 from advbook.audits.classifier.categories import as_listed
-from advbook.audits.classifier.dataset import subject
-from advbook.audits.classifier.model import within_its_means
+from advbook.audits.classifier.dataset import dataset_of
+from advbook.audits.classifier.model import restricted_to
 from advbook.core.errors import InputError
 from advbook.tabular.victims import victim_of
 
@@ -130,7 +130,7 @@ def file(tmp_path):
 
 def outputs(model, data, schema=None):
     """The probabilities that an audit sees for the rows of `data`."""
-    case = within_its_means(subject(data, "y", schema, model, None), model, "cpu")
+    case = restricted_to(dataset_of(data, "y", schema, model, None), model, "cpu")
     with victim_of(model, case.schema, case.rows, "cpu") as victim:
         return victim.outputs(case.schema.encode(case.rows, torch.float64)).numpy()
 
@@ -151,12 +151,12 @@ def test_a_file_reaches_the_model_as_its_own_frame_does(name, file):
 def test_the_examples_of_an_audit_replay_on_the_owners_model(name, file):
     make, rows = MODELS[name]
     model = make().fit(rows, LABELS)
-    found = audit(file(ROWS), "y", model=model, budget=1.5, epsilons=[1.5], rows=20, device="cpu")
+    found = audit_classifier(file(ROWS), "y", model=model, budget=1.5, epsilons=[1.5], rows=20, device="cpu")
     assert found.quality.accuracy == (model.predict(rows) == LABELS).mean()
     examples = found.result.adversarial(1.5)
     broken = found.result.table.query("epsilon == 1.5 and status == 'broken'")["row"]
     replayed = model.predict(examples.loc[broken].astype(rows.dtypes))
-    assert len(broken) > 10 and (replayed != found.case.labels[broken]).all()
+    assert len(broken) > 10 and (replayed != found.dataset.labels[broken]).all()
     assert set(examples["the term"]) <= {12, 36, 60}
 
 
@@ -249,7 +249,7 @@ def test_lightgbm_keeps_to_integer_codes_that_are_declared_categories(file):
     rows = NATIVE.assign(**{"the term": ROWS["the term"]})
     model = lightgbm().fit(rows, LABELS, categorical_feature=[2, 3, 4])
     assert outputs(model, file(ROWS)) == pytest.approx(model.predict_proba(rows))
-    case = within_its_means(subject(file(ROWS), "y", tabular.Schema(FEATURES), model, None), model, "cpu")
+    case = restricted_to(dataset_of(file(ROWS), "y", tabular.Schema(FEATURES), model, None), model, "cpu")
     assert [rule.text for rule in case.schema.rules] == ['feature("the term") in [12, 36, 60]']
 
 
@@ -268,7 +268,7 @@ def test_a_parquet_file_with_categories_and_a_missing_code_is_audited(schema, tm
     rows = NATIVE.assign(**{"the term": NATIVE["the term"].mask(ROWS.index % 9 == 0)})
     model = lightgbm().fit(rows, LABELS)
     rows.assign(y=LABELS).to_parquet(path := tmp_path / "rows.parquet")
-    found = audit(path, "y", schema=schema, model=model, epsilons=[0.5], rows=10, device="cpu")
+    found = audit_classifier(path, "y", schema=schema, model=model, epsilons=[0.5], rows=10, device="cpu")
     valid = rows["the term"].notna() | (schema is None)
     assert found.quality.accuracy == (model.predict(rows) == LABELS)[valid].mean()
 
@@ -286,7 +286,7 @@ def test_xgboost_without_a_list_of_its_categories_gets_the_codes_of_pandas(file)
     stored["learner"]["gradient_booster"]["model"].pop("cats", None)  # as versions before 3.1 save it
     model.get_booster().load_model(bytearray(json.dumps(stored), "utf-8"))
     assert outputs(model, file(ROWS)) == pytest.approx(expected)
-    case = audit(file(ROWS), "y", model=model, rows=1, epsilons=[0.5]).case
+    case = audit_classifier(file(ROWS), "y", model=model, rows=1, epsilons=[0.5]).dataset
     assert "follow this order: 12, 36, 60." in case.notes[0]
     with pytest.raises(InputError, match="values of job, but stores no list"):
         outputs(model, file(ROWS[ROWS["job"] > " cook"]))
@@ -305,7 +305,9 @@ def test_one_error_names_every_unknown_value(drafted):
     rows.loc[:2, "job"] = jobs
     job = {"type": "category", "values": [*FEATURES["job"]["values"], *jobs]}
     with pytest.raises(InputError, match=r"'baker' of job.*'smith', 'tailor'\."):
-        audit(rows, "y", model=model, schema=None if drafted else tabular.Schema(FEATURES | {"job": job}))
+        audit_classifier(
+            rows, "y", model=model, schema=None if drafted else tabular.Schema(FEATURES | {"job": job})
+        )
 
 
 @pytest.mark.parametrize("one_hot", [2, 10])

@@ -7,22 +7,13 @@ import pandas as pd
 import pytest
 
 from advbook import forecast
-from advbook.audits.forecaster import quality as audit_quality
-from advbook.audits.forecaster import verdict as audit_wording
+from advbook.audits import audit_forecaster
 from advbook.audits.forecaster.confirmation import EFFORTS, confirm
-from advbook.audits.forecaster.setup import Audit
 from advbook.core.errors import InputError
-from advbook.studies.run import Run
 
 MEAN = forecast.TorchForecaster(lambda x, noise: x.mean(-1)[:, None, None] + 0 * noise, 16, 2)
 LAST = forecast.TorchForecaster(lambda x, noise: x[:, -1, None, None] + 0 * noise, 16, 1)
 SALES = pd.DataFrame({"shop": 100.0 + 10 * (-1) ** np.arange(40)})  # a budget of 1 moves the mean by 2.5%
-
-
-def verdict(audit):
-    return audit_wording.verdict(
-        audit, audit_quality.quality(audit.history, audit.model, audit.horizon, Run())
-    )
 
 
 def with_refund(row):
@@ -35,49 +26,53 @@ def with_refund(row):
     ids=["alone", "a dead series", "a series around zero", "an old refund"],
 )
 def test_no_series_or_old_reading_changes_a_unit(history):
-    audit = Audit(history, Run(), model=MEAN, threshold=0.02, budget=1, epsilons=[1])
+    audit = audit_forecaster(history, model=MEAN, threshold=0.02, budget=1, epsilons=[1])
     shop = audit.exposure.set_index("series").loc["shop"]
     assert (shop["unit"], shop["moved"], audit.passed) == ("share", pytest.approx(0.025, rel=1e-3), False)
-    assert ("are in standard deviations" in verdict(audit)) == (history.shape[1] > 1)
+    assert ("are in standard deviations" in audit.verdict) == (history.shape[1] > 1)
 
 
 def test_one_refund_within_the_window_leaves_a_share():
-    assert Audit(with_refund(35), Run(), model=MEAN).unit == "share"
+    assert audit_forecaster(with_refund(35), model=MEAN).summary["threshold_unit"] == "share"
 
 
 def test_a_gate_in_the_datas_units_takes_no_budget_from_other_series():
     with pytest.raises(InputError, match="set budget"):
-        Audit(SALES.assign(closed=0.0), Run(), model=MEAN, threshold=0.02, norm="absolute_l2")
+        audit_forecaster(SALES.assign(closed=0.0), model=MEAN, threshold=0.02, norm="absolute_l2")
 
 
 @pytest.mark.parametrize("limits", [{"tick": 11}, {"tick": 8, "keep_total": True}, {"tick": 2, "cap": 0.1}])
 def test_a_gate_that_lets_nothing_move_is_an_error(limits):
     with pytest.raises(InputError, match="No reading of any series can change"):
-        Audit(SALES, Run(), model=LAST, threshold=0.05, budget=1, limits=forecast.Limits(**limits))
+        audit_forecaster(SALES, model=LAST, threshold=0.05, budget=1, limits=forecast.Limits(**limits))
 
 
 def test_a_tick_up_is_paid_for_by_a_tick_down_and_a_series_without_room_is_named():
     history, limits = SALES.assign(calm=SALES["shop"] / 10), forecast.Limits(tick=7, keep_total=True)
-    audit = Audit(history, Run(), model=LAST, threshold=0.05, epsilons=[1], limits=limits)
+    audit = audit_forecaster(history, model=LAST, threshold=0.05, epsilons=[1], limits=limits)
     np.testing.assert_allclose(audit.exposure["moved"], [7 / 90, 0], rtol=1e-6)
-    assert audit.passed is False and "limits for 1 series (calm)" in verdict(audit)
+    assert audit.passed is False and "limits for 1 series (calm)" in audit.verdict
 
 
 def test_a_series_that_never_responds_is_named():
     model = forecast.SampleFunction(
         lambda x, n, rng: np.full((n, 1), x.mean() if x[0] < 500 else 900.0), 16, 1
     )
-    audit = Audit(SALES.assign(full=1000.0), Run(), model=model, threshold=0.5, epsilons=[0.1], queries=60)
+    audit = audit_forecaster(
+        SALES.assign(full=1000.0), model=model, threshold=0.5, epsilons=[0.1], queries=60
+    )
     assert audit.passed and audit.unresponsive == ["full"]
-    assert "never responded to any change for 1 series (full)" in verdict(audit)
+    assert "never responded to any change for 1 series (full)" in audit.verdict
 
 
 def test_a_pass_takes_a_further_round_and_a_failure_none():
-    passed, failed = (Audit(SALES, Run(), model=MEAN, threshold=bar, epsilons=[1]) for bar in (0.03, 0.02))
-    (last,) = passed.confirmation.rounds
-    assert passed.passed and (last["effort"], last["seed"], last["attacked"], last["added"]) == (4, 1, 1, 0)
-    assert "4 times the effort, on 1 series. It found no more" in verdict(passed)
-    assert failed.passed is False and not failed.confirmation.rounds
+    passed, failed = (
+        audit_forecaster(SALES, model=MEAN, threshold=bar, epsilons=[1]) for bar in (0.03, 0.02)
+    )
+    (last,) = passed.confirmation
+    assert passed.passed and (last.effort, last.seed, last.attacked, last.added) == (4, 1, 1, 0)
+    assert "4 times the effort, on 1 series. It found no more" in passed.verdict
+    assert failed.passed is False and not failed.confirmation
 
 
 def test_a_further_round_overturns_a_pass_that_few_queries_gave():
@@ -85,10 +80,10 @@ def test_a_further_round_overturns_a_pass_that_few_queries_gave():
         return np.full((samples, 1), x.mean() + 50 * (x[2] > 119))
 
     options = {"model": forecast.SampleFunction(jumps, 16, 1), "epsilons": [1], "queries": 20}
-    assert Audit(SALES, Run(), **options).exposure["moved"].item() < 0.03
-    audit = Audit(SALES, Run(), threshold=0.027, **options)
+    assert audit_forecaster(SALES, **options).exposure["moved"].item() < 0.03
+    audit = audit_forecaster(SALES, threshold=0.027, **options)
     attacked = audit.adversarial_histories()["attacked_up"].to_numpy()
-    assert audit.passed is False and audit.confirmation.rounds[-1]["added"] == 1
+    assert audit.passed is False and audit.confirmation[-1].added == 1
     assert jumps(attacked, 1, None).item() / 100 - 1 == pytest.approx(audit.exposure["moved"].item())
 
 
@@ -103,7 +98,7 @@ def test_there_is_no_pass_while_rounds_keep_finding_more():
 
     first = {direction: attack(direction) for direction in ("up", "down")}
     found = confirm(first, attack, 1, 4.0, pd.Series({"shop": 1.0}), 0)
-    assert [one["effort"] for one in found.rounds] == list(EFFORTS) and found.unsettled == ["shop"]
+    assert [one.effort for one in found.rounds] == list(EFFORTS) and found.unsettled == ["shop"]
 
 
 def test_there_is_no_pass_while_the_interval_holds_the_threshold():
@@ -112,16 +107,18 @@ def test_there_is_no_pass_while_the_interval_holds_the_threshold():
 
     model = forecast.SampleFunction(draws, 16, 1)
     for seed in range(3):  # the true shift is 2.5%, and a first estimate's error is larger than that
-        assert not Audit(SALES, Run(seed=seed), model=model, threshold=0.023, epsilons=[1], queries=60).passed
+        assert not audit_forecaster(
+            SALES, seed=seed, model=model, threshold=0.023, epsilons=[1], queries=60
+        ).passed
 
 
 def test_noise_alone_does_not_fail_a_model():
     def draws(x, samples, rng):
         return rng.negative_binomial(2, 2 / (2 + x.mean()), (samples, 1))
 
-    audit = Audit(
+    audit = audit_forecaster(
         SALES,
-        Run(seed=1),
+        seed=1,
         model=forecast.SampleFunction(draws, 16, 1),
         threshold=0.05,
         epsilons=[1],
@@ -135,7 +132,9 @@ def test_a_rule_that_no_gradient_or_spike_shows_fails_the_gate():
         return (x.mean(-1) + 30 * (x[:, [-1, -8, -15]].sum(-1) > 290 + 14))[:, None, None] + noise
 
     assert (
-        Audit(SALES, Run(), model=forecast.TorchForecaster(rule, 40, 1), threshold=0.1, epsilons=[1]).passed
+        audit_forecaster(
+            SALES, model=forecast.TorchForecaster(rule, 40, 1), threshold=0.1, epsilons=[1]
+        ).passed
         is False
     )
 
@@ -146,4 +145,6 @@ def test_rare_jumps_are_not_taken_for_a_quiet_model(seed):
         return 2000 * (rng.random((samples, 1)) < x.mean() / 2000) + 0.001 * x[-1]
 
     model = forecast.SampleFunction(draws, 16, 1)
-    assert not Audit(SALES, Run(seed=seed), model=model, threshold=0.02, epsilons=[1], queries=200).passed
+    assert not audit_forecaster(
+        SALES, seed=seed, model=model, threshold=0.02, epsilons=[1], queries=200
+    ).passed

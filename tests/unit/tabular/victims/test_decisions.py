@@ -18,7 +18,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC, LinearSVC
 
 from advbook import tabular
-from advbook.audits.classifier.audit import audit
+from advbook.audits import audit_classifier
 from advbook.core.errors import InputError
 from advbook.tabular.victims import victim_of
 
@@ -269,6 +269,6 @@ def test_a_predict_that_gives_no_classes_is_passed_over_with_a_note(kind):
         model = Custom(None)
         model.predict = lambda rows: model.predict_proba(rows)[:, 1 if kind == "one score" else slice(None)]
         decided = model.model.predict(ROWS) == "yes"
-    found = audit(ROWS.assign(y=LABELS), "y", model=model, schema=SCHEMA, rows=3, epsilons=[0.5])
+    found = audit_classifier(ROWS.assign(y=LABELS), "y", model=model, schema=SCHEMA, rows=3, epsilons=[0.5])
     assert found.quality.accuracy == (decided == (LABELS == "yes")).mean()
-    assert sum("largest score was taken" in note for note in found.case.notes) == 1
+    assert sum("largest score was taken" in note for note in found.dataset.notes) == 1

@@ -1,31 +1,32 @@
-"""The audit of a classifier on a user's table: which rows are attacked, with what checks, and the gate."""
+"""`audit_classifier`, and its result."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from numbers import Real
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from advbook import tabular
-from advbook.audits.classifier import defences as audit_classifier_defences
-from advbook.audits.classifier.confirmation import Round, confirmed
-from advbook.audits.classifier.dataset import Subject, subject
+from advbook.audits.classifier import verdict as words
+from advbook.audits.classifier.comparison import EXAMPLES
+from advbook.audits.classifier.confirmation import confirm
+from advbook.audits.classifier.dataset import Dataset, dataset_of
+from advbook.audits.classifier.defences import compare_defences, trained
 from advbook.audits.classifier.findings import MOST_SCORED, Findings
-from advbook.audits.classifier.model import effects, quality_of, within_its_means
-from advbook.audits.classifier.reach import (
-    Switches,
-    decisions,
-    is_out_of_reach,
-    least_budgets,
-)
+from advbook.audits.classifier.model import effects, quality_of, restricted_to
+from advbook.audits.classifier.reach import Switches, decisions, is_out_of_reach, least_budgets
+from advbook.audits.confirmation import Round
 from advbook.audits.loading import load_named
-from advbook.core.budgets import BALLS, checked_budgets
+from advbook.audits.parameters import Seed, checked_budget, checked_curve, chosen_defences, file_options
+from advbook.core.budgets import checked_budgets
+from advbook.core.checks import Count, Finite, Fraction, Positive, checked
 from advbook.core.devices import resolve_device
-from advbook.core.errors import InputError, choose, fraction, is_number, positive_number, whole_number
-from advbook.core.names import spelt_as
+from advbook.core.errors import InputError
+from advbook.core.names import Name, spelt_as
 from advbook.core.seeds import seeded
 from advbook.data.datasets.loans import load_embedded_loans
 from advbook.tabular.attacks import commonest_fault
@@ -33,83 +34,118 @@ from advbook.tabular.schema.features import REACH
 from advbook.tabular.victims import takes_frames, victim_of
 
 EPSILONS, BUDGET = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0), 0.5
-MOST_BUDGETS, MOST_EFFORT = 100, 1000
+MOST_BUDGETS = 100
+Effort = Annotated[int, Field(ge=1, le=1000)]
 HELD_OUT, LEAST_ROWS, LEAST_OF_A_CLASS = 0.25, 20, 4
 ROWS_WITH_GRADIENTS, ROWS_WITHOUT, ROWS_WITH_PROOFS = 1000, 400, 100
 
 
-def audit(
-    data: str | Path | pd.DataFrame | None = None,
-    target: str | None = None,
+class ClassifierAudit(Findings):
+    """What `audit_classifier` returns.
+
+    Attributes:
+        passed: True or False, or None without a threshold.
+        verdict: The conclusion in words: a headline, and then a line for each paragraph.
+        summary: The content of `summary.json`, as plain dicts, lists, numbers and text.
+        confirmation: The further rounds of attack that a pass needs.
+    """
+
+    @cached_property
+    def verdict(self) -> str:
+        return words.verdict(self)
+
+    @cached_property
+    def summary(self) -> dict[str, Any]:
+        return words.summary(self)
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+
+@checked
+def audit_classifier(
+    data: pd.DataFrame | str | Path | None = None,
+    target: Name | None = None,
     *,
-    schema: str | Path | tabular.Schema | None = None,
     model: Any = None,
-    cutoff: float | None = None,
-    ignore: str | None = None,
+    threshold: Finite | None = None,
     budget: float | None = None,
-    threshold: float | None = None,
-    only_class: Any = None,
-    epsilons: Iterable[float] = EPSILONS,
-    norm: str = "l2",
-    rows: int | None = None,
-    effort: int = 1,
-    defences: str | None = None,
-    proof_seconds: float | None = None,
-    seed: int = 0,
-    device: str = "auto",
+    epsilons: float | Iterable[float] = EPSILONS,
+    norm: Literal["l2", "linf"] = "l2",
+    defences: str | Sequence[str] | None = None,
+    schema: str | Path | tabular.Schema | None = None,
+    cutoff: Fraction | None = None,
+    ignore: Name | None = None,
+    only_class: Name | None = None,
+    rows: Count | None = None,
+    effort: Effort = 1,
+    proof_seconds: Positive | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
     encoding: str | None = None,
-) -> Findings:
-    """Attack `model`, or a network trained on three quarters of `data`, on rows that it has not seen.
+    seed: Seed = 0,
+    device: str = "auto",
+) -> ClassifierAudit:
+    """Attack a classifier on rows that it was not trained on, as `advbook run audit_classifier` does.
 
-    The arguments are the parameters of the notebook `audit_classifier`. `data` may also be a DataFrame,
-    `schema` a `Schema`, and `model` the object itself.
+    The other arguments are the command's parameters. `sheet`, `decimal` and `encoding` go to `read_table`.
+
+    Args:
+        data: A DataFrame, or the path of a table. Without it, an example is audited.
+        target: The column of true classes.
+        model: A classifier, or `"module:function"`. Or a network is trained on three quarters of the rows.
+        threshold: The model fails if its robust accuracy at `budget` is below this share.
+        budget: The size of the largest change that the verdict allows, in `norm`.
+        schema: A `tabular.Schema`, or the path of its file. Or one is drafted.
     """
-    effort, epsilons = whole_number("effort", effort, most=MOST_EFFORT), _curve(epsilons)
-    cutoff = None if cutoff is None else fraction("cutoff", cutoff)
-    _check_numbers(norm, budget, threshold, rows, proof_seconds)
     resolve_device(device)
-    target, ignore, only = _name("target", target), _name("ignore", ignore), _name("only_class", only_class)
-    kinds = audit_classifier_defences.wanted(defences)
+    kinds = chosen_defences(defences, EXAMPLES)
+    budget = None if budget is None else checked_budget(budget, REACH)
+    epsilons = checked_curve(
+        [epsilon for epsilon in checked_budgets(epsilons) if epsilon], MOST_BUDGETS, REACH
+    )
+    if threshold is not None and not 0 <= threshold <= 1:
+        raise InputError(f"threshold must be a share from 0 to 1, such as 0.8 for 80%, not {threshold:g}.")
+    if proof_seconds and norm != "linf":
+        raise InputError("Proofs are for the L-infinity norm: set norm to linf, or leave proof_seconds out.")
+    file = file_options(data, sheet=sheet, decimal=decimal, encoding=encoding)
     model = _model(model, seed)
     if data is not None:
-        file = {"sheet": _name("sheet", sheet), "decimal": decimal, "encoding": encoding}
-        case = subject(data, target, schema, model, ignore, **file)
-        if case.draft:
-            draft = case.draft.within_reach(case.rows, BUDGET)
-            case = replace(case, schema=draft.schema, draft=draft)
-    elif any(
-        given is not None for given in (target, schema, model, threshold, ignore, sheet, decimal, encoding)
-    ):
+        dataset = dataset_of(data, target, schema, model, ignore, **file)
+        if dataset.draft:
+            draft = dataset.draft.within_reach(dataset.rows, BUDGET)
+            dataset = replace(dataset, schema=draft.schema, draft=draft)
+    elif any(given is not None for given in (target, schema, model, threshold, ignore)):
         raise InputError("Set data to the table to audit.")
     else:
-        case = _example()
-    _of_class(case.labels, only)
+        dataset = _example()
+    _of_class(dataset.labels, only_class)
     if model is not None:
         with seeded(seed):
-            case = within_its_means(case, model, device)
-    budget = _budget(case.schema, norm, budget, epsilons)
-    violations, lots = _violations(case), case.lots(seed)
-    held_out = lots[~violations.any(axis=1)].sort_values(kind="stable").index
-    method, training = tabular.Auto(effort, donors=case.rows.loc[held_out]), held_out[:0]
+            dataset = restricted_to(dataset, model, device)
+    budget = _budget(dataset.schema, norm, budget, epsilons)
+    violations, keys = _violations(dataset), dataset.random_keys(seed)
+    held_out = keys[~violations.any(axis=1)].sort_values(kind="stable").index
+    method, training = tabular.Auto(effort, donors=dataset.rows.loc[held_out]), held_out[:0]
     if model is None:
-        training, held_out = _split(case.labels[held_out], lots[held_out])
-        model = audit_classifier_defences.trained(case, training, seed=seed, device=device)
-    with seeded(seed), victim_of(model, case.schema, case.rows, device, cutoff) as victim:
-        quality = quality_of(victim, case, held_out[:MOST_SCORED])
+        training, held_out = _split(dataset.labels[held_out], keys[held_out])
+        model = trained(dataset, training, seed=seed, device=device)
+    with seeded(seed), victim_of(model, dataset.schema, dataset.rows, device, cutoff) as victim:
+        quality = quality_of(victim, dataset, held_out[:MOST_SCORED])
         if not len(training) and not quality.has_skill:
             raise InputError(
                 f"The model ranks these {quality.rows:,} rows no better than chance (AUC {quality.auc:.2f}), so a "
                 "verdict would mean nothing. Check that it gets its columns in the order and the units that it "
                 f"was trained on, and that its outputs stand for the classes {victim.classes} in that order."
             )
-        case = replace(case, labels=spelt_as(case.labels, victim.classes), notes=[*case.notes, *victim.notes])
-        chosen = _of_class(case.labels[held_out], only)
+        dataset = replace(
+            dataset, labels=spelt_as(dataset.labels, victim.classes), notes=[*dataset.notes, *victim.notes]
+        )
+        chosen = _of_class(dataset.labels[held_out], only_class)
         usual = ROWS_WITH_GRADIENTS if victim.has_gradients else ROWS_WITHOUT
         chosen = chosen[: rows or (ROWS_WITH_PROOFS if proof_seconds else usual)].sort_values()
-        attacked, labels = case.rows.loc[chosen], case.labels[chosen]
-        problem = model, attacked, labels, case.schema, [0, budget, *epsilons]
+        attacked, labels = dataset.rows.loc[chosen], dataset.labels[chosen]
+        problem = model, attacked, labels, dataset.schema, [0, budget, *epsilons]
         options: dict[str, Any] = {"cutoff": cutoff, "device": device}
         if proof_seconds:
             result: tabular.AttackResult = tabular.prove(
@@ -119,26 +155,25 @@ def audit(
             result = tabular.attack(*problem, method=method, norm=norm, seed=seed, **options)
 
         def again(left: pd.Index, effort: int, seed: int) -> tabular.AttackResult:
-            problem = model, attacked.loc[left], labels[left], case.schema, budget
-            return tabular.attack(
-                *problem, method=replace(method, effort=effort), norm=norm, seed=seed, **options
-            )
+            problem = model, attacked.loc[left], labels[left], dataset.schema, budget
+            harder = replace(method, effort=effort)
+            return tabular.attack(*problem, method=harder, norm=norm, seed=seed, **options)
 
         rounds = list[Round]()
         if threshold is not None and quality.is_informative:
-            result, rounds = confirmed(result, again, budget, threshold, effort, seed)
-        attacked_as = decisions(victim, case.schema, result.adversarial(result.epsilons[-1]))
+            result, rounds = confirm(result, again, budget, threshold, effort, seed)
+        attacked_as = decisions(victim, dataset.schema, result.adversarial(result.epsilons[-1]))
         shares = effects(victim, result, labels, budget)
-        switches = Switches.of(victim, case.schema, attacked, labels, norm, budget)
-    only_class, defended = None if only_class is None else labels.tolist()[0], pd.DataFrame()
+        switches = Switches.of(victim, dataset.schema, attacked, labels, norm, budget)
+    the_class, defended = None if only_class is None else labels.tolist()[0], pd.DataFrame()
     if kinds:
-        train, test = (training, held_out) if len(training) else _split(case.labels[held_out], lots[held_out])
-        # The cutoff of the user's own model says nothing about a network trained here.
-        settings = budget, norm, only_class, method, cutoff if len(training) else None, seed, device
-        trial = audit_classifier_defences.Trial(case, train, test, *settings)
-        defended = trial.compared(kinds, rows)
-    return Findings(
-        case=case,
+        split = (training, held_out) if len(training) else _split(dataset.labels[held_out], keys[held_out])
+        if not len(training):
+            options["cutoff"] = None  # that of the user's own model says nothing about a network trained here
+        options |= {"budget": budget, "norm": norm, "only_class": the_class, "rows": rows, "seed": seed}
+        defended = compare_defences(dataset, *split, kinds, method=method, **options)
+    return ClassifierAudit(
+        dataset=dataset,
         result=result,
         attacked_as=attacked_as,
         effects=shares,
@@ -149,46 +184,14 @@ def audit(
         cutoff=cutoff,
         violations=violations,
         trained_on=len(training),
-        queries=None if victim.has_gradients else method.most_queries(case.schema, norm),
+        queries=None if victim.has_gradients else method.most_queries(dataset.schema, norm),
         norm=norm,
         budget=budget,
         threshold=threshold,
-        only_class=only_class,
+        only_class=the_class,
         defences=defended,
         seed=seed,
     )
-
-
-def _check_numbers(
-    norm: str, budget: float | None, threshold: float | None, rows: int | None, seconds: float | None
-) -> None:
-    choose("norm", norm, BALLS)
-    if budget is not None and not 1 / REACH <= positive_number("budget", budget) <= REACH:
-        raise InputError(f"budget must lie between 1e-15 and 1e15, not {budget!r}.")
-    if threshold is not None and not (is_number(threshold) and 0 <= threshold <= 1):
-        raise InputError(f"threshold must be a share from 0 to 1, such as 0.8 for 80%, not {threshold!r}.")
-    if rows is not None:
-        whole_number("rows", rows)
-    if seconds is not None and positive_number("proof_seconds", seconds) and norm != "linf":
-        raise InputError("Proofs are for the L-infinity norm: set norm to linf, or leave proof_seconds out.")
-
-
-def _curve(epsilons: Iterable[float]) -> tuple[float, ...]:
-    budgets = checked_budgets(epsilons)
-    if len(budgets) > MOST_BUDGETS or not all(
-        1 / REACH <= epsilon <= REACH for epsilon in budgets if epsilon
-    ):
-        raise InputError(
-            f"epsilons must be at most {MOST_BUDGETS} budgets, each 0 or between 1e-15 and 1e15."
-        )
-    return budgets
-
-
-def _name(parameter: str, value: object) -> str | None:
-    """A name as text. papermill hands over one such as 2024 as a number."""
-    if value is not None and not isinstance(value, str | Real | np.bool_):
-        raise InputError(f"{parameter} must be text, not {value!r}.")
-    return None if value is None else str(value)
 
 
 def _model(model: Any, seed: int) -> Any:
@@ -203,15 +206,15 @@ def _model(model: Any, seed: int) -> Any:
     return model
 
 
-def _example() -> Subject:
+def _example() -> Dataset:
     loans = load_embedded_loans()
     labels = loans.labels.map({0: "good", 1: "bad"}).rename("outcome")
-    return Subject(
+    return Dataset(
         loans.rows, labels, tabular.Schema.read(loans.schema_file), f"an example, {loans.description}"
     )
 
 
-def _budget(schema: tabular.Schema, norm: str, given: float | None, epsilons: tuple[float, ...]) -> float:
+def _budget(schema: tabular.Schema, norm: str, given: float | None, epsilons: list[float]) -> float:
     """The budget of the verdict. At one that lets nothing change, every model would look robust."""
     least = least_budgets(schema, norm).min()
     if least == np.inf:
@@ -223,10 +226,10 @@ def _budget(schema: tabular.Schema, norm: str, given: float | None, epsilons: tu
     return float(given or BUDGET)
 
 
-def _violations(case: Subject) -> pd.DataFrame:
-    """The checks that each row fails, if enough rows fail none."""
-    failed = case.schema.violations(case.rows)
-    valid = case.labels[~failed.any(axis=1)]
+def _violations(dataset: Dataset) -> pd.DataFrame:
+    """Which of the schema's checks each row fails. Too few valid rows are an error."""
+    failed = dataset.schema.violations(dataset.rows)
+    valid = dataset.labels[~failed.any(axis=1)]
     if 2 * len(valid) < len(failed):
         raise InputError(
             f"Only {len(valid):,} of the {len(failed):,} rows keep to the schema, too few to speak for the rest. "
@@ -237,16 +240,16 @@ def _violations(case: Subject) -> pd.DataFrame:
     return failed
 
 
-def _split(labels: pd.Series, lots: pd.Series) -> tuple[pd.Index, pd.Index]:
+def _split(labels: pd.Series, keys: pd.Series) -> tuple[pd.Index, pd.Index]:
     """The training rows, and a quarter of each class to hold out."""
-    distinct = lots.groupby(labels).nunique()
+    distinct = keys.groupby(labels).nunique()
     if distinct.min() < LEAST_OF_A_CLASS:
         rare = distinct.idxmin()
         raise InputError(
             f"Column {labels.name!r} has the class {str(rare)!r} in only {distinct.min()} distinct valid row(s), such "
             f"as row {(labels == rare).idxmax()}. Training and testing need {LEAST_OF_A_CLASS} of each class."
         )
-    held_out = (lots.groupby(labels).rank(method="dense", pct=True) <= HELD_OUT).to_numpy()
+    held_out = (keys.groupby(labels).rank(method="dense", pct=True) <= HELD_OUT).to_numpy()
     return labels.index[~held_out], labels.index[held_out]
 
 

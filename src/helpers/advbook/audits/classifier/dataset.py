@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from advbook import tabular
-from advbook.audits.classifier import categories as audit_categories
+from advbook.audits.classifier import categories
 from advbook.core import seeds
 from advbook.core.errors import InputError, model_errors
 from advbook.core.names import name_key
@@ -23,7 +23,7 @@ MANY_DISTINCT_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Subject:
+class Dataset:
     """`rows` has the schema's features, in the file's order. `draft` is set if the user gave no schema."""
 
     rows: pd.DataFrame
@@ -33,7 +33,7 @@ class Subject:
     draft: drafting.Draft | None = None
     notes: list[str] = field(default_factory=list)
 
-    def lots(self, seed: int) -> pd.Series:
+    def random_keys(self, seed: int) -> pd.Series:
         """A random number for each row, from its values alone. Copies of a row share theirs.
 
         So no copy of a training row is held out, unless the table is so coarse that rows repeat by nature.
@@ -111,7 +111,7 @@ def _read(
     wanted = [*(features or reads), target] if target and (features or reads) else None
     written = read_table(path, only=[], padded=True, **file) if takes_frames(model) else None
     if written is not None and reads and not schema:
-        text += audit_categories.text_columns(model, _renamed(written, reads, "", "The model")[reads])
+        text += categories.text_columns(model, _renamed(written, reads, "", "The model")[reads])
     return read_table(path, text=text, numbers=numbers, only=wanted, **file), written
 
 
@@ -122,20 +122,20 @@ def _padded(
     order = columns_read(model, rows) or list(rows)
     if written is None or not set(order) <= set(rows):
         return rows
-    padded = audit_categories.with_padding(
+    padded = categories.with_padding(
         model, rows[order], _renamed(written, order, "", "The model")[order], schema
     )
     return pd.DataFrame({name: padded.get(name, column) for name, column in rows.items()})
 
 
-def subject(
+def dataset_of(
     data: str | Path | pd.DataFrame,
     target: str | None,
     schema: str | Path | tabular.Schema | None,
     model: Any,
     ignore: str | None,
     **file: Any,
-) -> Subject:
+) -> Dataset:
     """Read the user's table, and fit it to the schema, or draft one. `file` goes to `read_table`."""
     if not isinstance(data, str | Path | pd.DataFrame):
         raise InputError(f"data must be the path of a table, or a DataFrame, not {type(data).__name__}.")
@@ -159,14 +159,14 @@ def subject(
         raise InputError(f"ignore names {needed[0]!r}, but the schema or the model has it as a feature.")
     draft = None
     if schema:
-        rows = audit_categories.as_listed(_renamed(table, features, target, "The schema"), schema)
+        rows = categories.as_listed(_renamed(table, features, target, "The schema"), schema)
         rows = _padded(model, rows, written, schema)
         if reads and not takes_frames(model):
             schema = _in_order(schema, reads)
     else:
         if reads := columns_read(model, table):
             rows = _padded(model, _renamed(table, reads, target, "The model")[reads], written)
-            draft = drafting.draft(rows := audit_categories.as_known(model, rows), keep=reads)
+            draft = drafting.draft(rows := categories.as_known(model, rows), keep=reads)
         else:
             draft = drafting.draft(rows := table.drop(columns=[target, *ignored]))
             if not (padded := _padded(model, rows[list(draft.features)], written)).equals(rows[list(padded)]):
@@ -183,4 +183,4 @@ def subject(
             f"{len(rows):,} rows of {schema.width:,} columns, with one for each value of a category, are past "
             f"the limit of {MAX_ENCODED_VALUES:,} numbers. Use fewer rows, or fewer columns."
         )
-    return Subject(rows, labels, schema, source, draft, notes)
+    return Dataset(rows, labels, schema, source, draft, notes)

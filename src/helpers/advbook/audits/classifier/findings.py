@@ -11,9 +11,9 @@ import torch
 from scipy.stats import mannwhitneyu
 
 from advbook import tabular
-from advbook.audits.classifier.confirmation import Round
-from advbook.audits.classifier.dataset import Subject
+from advbook.audits.classifier.dataset import Dataset
 from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets
+from advbook.audits.confirmation import Round
 from advbook.core.errors import InputError
 from advbook.core.means import wilson
 from advbook.tabular.result import FALLEN
@@ -77,7 +77,7 @@ def _robust(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 class Findings:
     """`result` is the attack on the held-out rows, and the verdict is given at `budget`."""
 
-    case: Subject
+    dataset: Dataset
     result: tabular.AttackResult
     attacked_as: pd.Series  # the class that the model gives to each row once attacked
     effects: pd.Series  # each feature's share of what the examples within the budget do to the model
@@ -100,7 +100,7 @@ class Findings:
     def statuses(self) -> pd.DataFrame:
         """`row`, `epsilon`, `norm`, `status` and the true `class` of each attacked row at each budget."""
         table = self.result.table
-        return table.assign(**{"class": self.case.labels[table["row"]].astype(str).to_numpy()})
+        return table.assign(**{"class": self.dataset.labels[table["row"]].astype(str).to_numpy()})
 
     @cached_property
     def robustness(self) -> pd.DataFrame:
@@ -144,7 +144,7 @@ class Findings:
     @cached_property
     def units(self) -> pd.DataFrame:
         """What the budget lets each feature do, if it is all spent on that one."""
-        schema, lines = self.case.schema, []
+        schema, lines = self.dataset.schema, []
         budgets = least_budgets(schema, self.norm)
         out_of_reach = is_out_of_reach(budgets, self.budget)
         for name, least in budgets.items():
@@ -167,7 +167,7 @@ class Findings:
     @cached_property
     def rules(self) -> pd.DataFrame:
         """Each `rule` that every example keeps, its `tolerance`, and the mutable features that it `binds`."""
-        schema, lines = self.case.schema, []
+        schema, lines = self.dataset.schema, []
         mutable = {name: schema.slices[name] for name, feature in schema.features.items() if feature.mutable}
         for rule in schema.rules:
             read = columns_read(rule.condition)
@@ -177,7 +177,7 @@ class Findings:
 
     def _sizes(self, epsilon: float) -> pd.DataFrame:
         """How far the attack moved each feature of each row, in its own units."""
-        schema, rows = self.case.schema, self.result.rows
+        schema, rows = self.dataset.schema, self.result.rows
         clean, attacked = (schema.encode(x, torch.float64) for x in (rows, self.result.adversarial(epsilon)))
         moves = schema.change(attacked, clean).abs()
         sizes = {name: moves[:, place].amax(1).numpy() for name, place in schema.slices.items()}
@@ -214,7 +214,7 @@ class Findings:
             "row": breaks.index,
             "epsilon": breaks["epsilon"],
             "norm": breaks["norm"],
-            "true_class": self.case.labels[breaks.index],
+            "true_class": self.dataset.labels[breaks.index],
             "predicted_class": self.attacked_as[breaks.index],
         }
         while any(name in attacked for name in facts):  # the user's own columns keep their names
@@ -224,7 +224,7 @@ class Findings:
     def in_words(self, count: int) -> pd.DataFrame:
         """Some examples, spread from the nearest to the farthest, each with the changes that matter most."""
         breaks, attacked, lines = self._first_breaks, self.result.adversarial(self.result.epsilons[-1]), []
-        sizes, features = self._sizes(self.result.epsilons[-1]), self.case.schema.features
+        sizes, features = self._sizes(self.result.epsilons[-1]), self.dataset.schema.features
         for row in breaks.index[np.linspace(0, len(breaks) - 1, min(count, len(breaks))).astype(int)]:
             changes = []
             for name, size in sizes.loc[row][sizes.loc[row] > 0].items():
@@ -233,7 +233,7 @@ class Findings:
                 changes.append((self.effects[name], size / f.unit, f"{name}: {texts[0]} → {texts[1]}"))
             words = [text for *_, text in sorted(changes, reverse=True)]
             more = [f"and {len(words) - 3} more"] * (len(words) > 3)
-            answer = f"{self.case.labels[row]} → {self.attacked_as[row]}"
+            answer = f"{self.dataset.labels[row]} → {self.attacked_as[row]}"
             lines.append((row, breaks.at[row, "norm"], answer, "; ".join(words[:3] + more)))
         return pd.DataFrame(lines, columns=["row", "distance", "answer", "changes"])
 

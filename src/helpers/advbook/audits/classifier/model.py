@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from advbook import tabular
-from advbook.audits.classifier.dataset import Subject
+from advbook.audits.classifier.dataset import Dataset
 from advbook.audits.classifier.findings import Quality
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
@@ -22,35 +22,35 @@ from advbook.tabular.victims import Victim, refused_gaps, victim_of
 MOST_EXPLAINED = 300
 
 
-def within_its_means(case: Subject, model: Any, device: str) -> Subject:
-    """`case` with only the gaps that `model` can do without, and the numeric codes that it knows."""
-    encoded = case.schema.encode(case.rows, torch.float64)
-    with victim_of(model, case.schema, case.rows, device) as victim:
-        refused = refused_gaps(victim, case.schema, encoded[case.schema.valid(encoded)])
-    case = replace(case, schema=case.schema.with_rules(victim.rules))
+def restricted_to(dataset: Dataset, model: Any, device: str) -> Dataset:
+    """`dataset` with only the gaps that `model` can do without, and the numeric codes that it knows."""
+    encoded = dataset.schema.encode(dataset.rows, torch.float64)
+    with victim_of(model, dataset.schema, dataset.rows, device) as victim:
+        refused = refused_gaps(victim, dataset.schema, encoded[dataset.schema.valid(encoded)])
+    dataset = replace(dataset, schema=dataset.schema.with_rules(victim.rules))
     if not refused:
-        return case
-    document = case.schema.to_dict()
+        return dataset
+    document = dataset.schema.to_dict()
     for name in refused:
         document["features"][name]["nullable"] = False
     note = f"The model fails on a missing {' or '.join(refused[:30])}, so rows that lack one took no part."
-    return replace(case, schema=tabular.Schema(**document), notes=[*case.notes, note])
+    return replace(dataset, schema=tabular.Schema(**document), notes=[*dataset.notes, note])
 
 
 def _scored(victim: Victim, schema: tabular.Schema, encoded: Tensor) -> Tensor:
     return torch.cat([victim(batch.to(victim.device)).cpu() for batch in encoded.split(batch_size(schema))])
 
 
-def quality_of(victim: Victim, case: Subject, index: pd.Index) -> Quality:
+def quality_of(victim: Victim, dataset: Dataset, index: pd.Index) -> Quality:
     """Examine the model on the rows `index`, and score it."""
-    rows = case.rows.loc[index]
-    encoded = case.schema.encode(rows, torch.float64)
+    rows = dataset.rows.loc[index]
+    encoded = dataset.schema.encode(rows, torch.float64)
     victim.examine(encoded[:EXAMINED_ROWS].to(victim.device))
-    scores = _scored(victim, case.schema, encoded).numpy()
+    scores = _scored(victim, dataset.schema, encoded).numpy()
     undefined = (np.isnan(scores) | np.isposinf(scores)).any(1)
     if undefined.any():
         raise InputError(f"The model's output for row {index[undefined][0]} is not finite.")
-    labels = spelt_as(case.labels, victim.classes)
+    labels = spelt_as(dataset.labels, victim.classes)
     if (unknown := ~labels.isin(victim.classes)).any():
         raise InputError(
             f"Column {labels.name!r} has {labels[unknown].tolist()[0]!r} in row {unknown.idxmax()}, but the model's "

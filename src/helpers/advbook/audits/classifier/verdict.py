@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from advbook.audits.classifier.findings import Findings, figure
+from advbook.audits.report import counted, paragraphs, summary_of
 from advbook.tabular.attacks import commonest_fault
 
 _NORMS = {"l2": "L2", "linf": "L∞"}
@@ -14,10 +15,6 @@ MOST_NAMED = 10  # features in the headline
 
 def _listed(names: list[str], joint: str = "and") -> str:
     return f" {joint} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _out_of_reach(found: Findings) -> str:
@@ -41,7 +38,7 @@ def _headline(found: Findings) -> str:
         fault = "gives every row the same class" if found.quality.has_skill else "is no better than chance"
         return f"{gate}The model {fault}, so the figures below say nothing of its robustness."
     if found.meets_threshold and not found.passed:
-        gate += f"After {_count(len(found.confirmation), 'more round')} the attack was still breaking rows. "
+        gate += f"After {counted(len(found.confirmation), 'more round')} the attack was still breaking rows. "
     whose = "" if found.only_class is None else f" on the class “{found.only_class}”"
     if attacked == clean:
         effect = (
@@ -56,10 +53,8 @@ def _headline(found: Findings) -> str:
 
 
 def _result(found: Findings) -> str:
-    line, statuses = (
-        found.at(found.budget),
-        found.statuses[found.statuses["epsilon"] == found.budget]["status"],
-    )
+    line = found.at(found.budget)
+    statuses = found.statuses.loc[found.statuses["epsilon"] == found.budget, "status"]
     broken, right = (statuses == "broken").sum(), (statuses != "misclassified").sum()
     text = (
         f"Of {len(statuses):,} rows it gets {right:,} right, and the attack turns {broken:,} of those into wrong "
@@ -124,15 +119,15 @@ def _confirmation(found: Findings) -> str:
     if not first.attacked:
         return "No row was left for a further attack to break."
     text = (
-        f"The first attack left enough rows to pass, so the audit attacked the {_count(first.attacked, 'row')} left "
+        f"The first attack left enough rows to pass, so the audit attacked the {counted(first.attacked, 'row')} left "
         f"again, at effort {first.effort} and with a new seed. "
     )
     if len(found.confirmation) > 1:
         added = sum(one.added for one in found.confirmation)
-        text += f"Its {len(found.confirmation)} rounds broke {_count(added, 'more row')}, and the last"
+        text += f"Its {len(found.confirmation)} rounds broke {counted(added, 'more row')}, and the last"
     else:
         text += "That round"
-    text += f" added {_count(last.added, 'broken row') if last.added else 'no broken row'}."
+    text += f" added {counted(last.added, 'broken row') if last.added else 'no broken row'}."
     if found.meets_threshold and last.added:
         text += (
             " A pass needs a round that adds none, and no more rounds are run: raise effort, and run again."
@@ -141,27 +136,28 @@ def _confirmation(found: Findings) -> str:
 
 
 def _basis(found: Findings) -> str:
-    case, invalid = found.case, found.invalid["row"].nunique()
+    dataset, invalid = found.dataset, found.invalid["row"].nunique()
     if found.trained_on:
-        text = f"The model is a network trained here on {found.trained_on:,} other rows of {case.source}."
+        text = f"The model is a network trained here on {found.trained_on:,} other rows of {dataset.source}."
     else:
-        text = f"The model is yours, and the verdict holds only if it was not trained on the rows of {case.source}."
+        text = f"The model is yours, and the verdict holds only if it was not trained on the rows of {dataset.source}."
     if found.cutoff is not None:
         text += f" It answers “{found.classes[1]}” where that class has a probability of at least {found.cutoff:g}."
     if invalid:
         text += (
-            f" {invalid:,} of the {len(case.rows):,} rows break the schema, and took no part. "
+            f" {invalid:,} of the {len(dataset.rows):,} rows break the schema, and took no part. "
             f"{commonest_fault(found.violations)}"
         )
-    if case.draft:
+    if dataset.draft:
         text += " The schema is a draft in which every feature may change and no rule binds: edit it, and run again."
     return text
 
 
 def verdict(found: Findings) -> str:
     """A headline, and then a line for each paragraph."""
-    parts = (part(found) for part in (_headline, _result, _proof, _meaning, _gate, _confirmation, _basis))
-    return "\n".join(" ".join(part.split()) for part in parts if part)
+    return paragraphs(
+        part(found) for part in (_headline, _result, _proof, _meaning, _gate, _confirmation, _basis)
+    )
 
 
 def search(found: Findings) -> str:
@@ -185,13 +181,9 @@ def defences(found: Findings) -> str:
         "The figures are in percent. The verdict and the gate do not depend on them."
     )
     for line in others:
-        effect = (
-            "raises"
-            if line.low > standard.high
-            else "lowers"
-            if line.high < standard.low
-            else "does not clearly change"
-        )
+        effect = "does not clearly change"
+        if line.low > standard.high or line.high < standard.low:
+            effect = "raises" if line.low > standard.high else "lowers"
         text += (
             f" Training on {line.defence} {effect} robust accuracy ({standard.robust_accuracy:.1f} to "
             f"{line.robust_accuracy:.1f}), and moves accuracy by {line.accuracy - standard.accuracy:+.1f} points"
@@ -208,26 +200,26 @@ def quality(found: Findings) -> pd.DataFrame:
             "model": ["audited", "always the commonest class"],
             "rows": scores.rows,
             "accuracy": [scores.accuracy, scores.majority_accuracy],
-            "balanced accuracy": [scores.balanced_accuracy, 1 / found.case.labels.nunique()],
+            "balanced accuracy": [scores.balanced_accuracy, 1 / found.dataset.labels.nunique()],
             "AUC": [scores.auc, 0.5],
         }
     )
 
 
 def units(found: Findings) -> pd.DataFrame:
-    """`found.units`, to be read."""
+    """`found.units`, formatted for the report."""
     table = found.units.assign(scale=found.units["scale"].map(figure)).drop(columns="largest_change")
     return table.rename(columns={"in_words": f"change allowed at ε = {found.budget:g}"})
 
 
 def switches(found: Findings) -> pd.DataFrame:
-    """`found.switches.features`, to be read."""
+    """`found.switches.features`, formatted for the report."""
     names = {"least_budget": "least ε that moves it", "accuracy_after_switch": "accuracy after one switch"}
     return found.switches.features.rename(columns=names)
 
 
 def rules(found: Findings) -> pd.DataFrame:
-    """`found.rules`, to be read."""
+    """`found.rules`, formatted for the report."""
     binds = [", ".join(names) or "none: it reads only fixed features" for names in found.rules["binds"]]
     table = found.rules.assign(tolerance=found.rules["tolerance"].map(figure), binds=binds)
     return table.rename(columns={"binds": "mutable features that it binds"})
@@ -235,20 +227,20 @@ def rules(found: Findings) -> pd.DataFrame:
 
 def account(found: Findings) -> list[str]:
     """What became of every row and column, and where the schema came from."""
-    case, invalid = found.case, found.invalid["row"].nunique()
-    held_out = len(case.rows) - invalid - found.trained_on
+    dataset, invalid = found.dataset, found.invalid["row"].nunique()
+    held_out = len(dataset.rows) - invalid - found.trained_on
     gaps = int(found.result.rows.isna().any(axis=1).sum())
     uses = [f"{invalid:,} are invalid (tables/invalid_rows.csv)"] * (invalid > 0)
     uses += [f"{found.trained_on:,} trained the model"] * (found.trained_on > 0)
     uses.append(f"{held_out:,} were held out, of which {len(found.result.rows):,} were attacked")
     lines = [
-        f"Data: {case.source}. Of its {len(case.rows):,} rows, {'; '.join(uses)}. The parameter rows sets how "
+        f"Data: {dataset.source}. Of its {len(dataset.rows):,} rows, {'; '.join(uses)}. The parameter rows sets how "
         f"many are attacked, and the seed ({found.seed}) picks them.",
         *[f"Attacked rows with a missing value, which stayed missing: {gaps:,}."] * (gaps > 0),
-        *case.notes,
+        *dataset.notes,
     ]
-    if not case.draft:
-        features, rules = _count(len(case.schema.features), "feature"), _count(len(found.rules), "rule")
+    if not dataset.draft:
+        features, rules = counted(len(dataset.schema.features), "feature"), counted(len(found.rules), "rule")
         return [*lines, f"The schema has {features} and {rules}."]
     return [
         *lines,
@@ -258,16 +250,15 @@ def account(found: Findings) -> list[str]:
 
 
 def summary(found: Findings) -> dict[str, Any]:
-    """What a program needs to know of the audit."""
-    line, case = found.at(found.budget), found.case
-    return {
-        "passed": found.passed,
+    """The content of `summary.json`."""
+    line, dataset = found.at(found.budget), found.dataset
+    fields = {
         "verdict": verdict(found).splitlines()[0],
-        "data": case.source,
-        "target": case.labels.name,
+        "data": dataset.source,
+        "target": dataset.labels.name,
         "only_class": found.only_class,
         "model": "trained" if found.trained_on else "given",
-        "schema": "drafted" if case.draft else "given",
+        "schema": "drafted" if dataset.draft else "given",
         "seed": found.seed,
         "norm": found.norm,
         "budget": found.budget,
@@ -276,13 +267,13 @@ def summary(found: Findings) -> dict[str, Any]:
         "clean_accuracy": found.at(0)["robust_accuracy"],
         **line[["robust_accuracy", "low", "high"]],
         "first_budget_below_threshold": found.first_budget_below,
-        "confirmation": [asdict(one) for one in found.confirmation],
+        "confirmation": found.confirmation,
         "out_of_reach": found.switches.features,
         "accuracy_after_switch": found.switches.accuracy,
         "rules": found.rules,
         "query_budget": found.queries,
         "rows": {
-            "read": len(case.rows),
+            "read": len(dataset.rows),
             "invalid": found.invalid["row"].nunique(),
             "training": found.trained_on,
             "attacked": len(found.result.rows),
@@ -292,5 +283,6 @@ def summary(found: Findings) -> dict[str, Any]:
         "by_class": found.by_class,
         "proofs": found.proofs,
         "defences": found.defences,
-        "notes": case.notes,
+        "notes": dataset.notes,
     }
+    return summary_of("classifier", found.passed, **fields)

@@ -1,4 +1,4 @@
-"""The optional parts of a forecaster's audit: what each limit on the attacker leaves, and what defences gain."""
+"""The optional parts of a forecaster's audit: the shift under each limit on the attacker, and under each defence."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -8,11 +8,12 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.audits.forecaster import comparison
-from advbook.audits.forecaster import quality as audit_quality
-from advbook.audits.forecaster import series as audit_series
-from advbook.audits.forecaster import verdict as audit_wording
-from advbook.audits.forecaster.setup import Audit
-from advbook.core.errors import InputError, choose, positive_number
+from advbook.audits.forecaster.quality import quality_of
+from advbook.audits.forecaster.series import before_the_test
+from advbook.audits.forecaster.setup import Setup
+from advbook.audits.forecaster.verdict import limit_in_words
+from advbook.audits.parameters import chosen_defences
+from advbook.core.errors import InputError
 from advbook.core.means import shares_of_first
 from advbook.core.subsets import spread_out
 from advbook.forecast.inputs.domains import PRICES
@@ -21,131 +22,110 @@ DEFENCES, MOST_SIGMA = ("adversarial", "noise", "smoothing"), 10
 _MOST_SERIES, _MOST_BY_QUERIES = 32, 4  # attacked for each defence, since ten times the effort is slow
 
 
-def _shares(found: pd.DataFrame, by: list[str], between: str) -> pd.DataFrame:
-    """`shares_of_first`. An interval is NaN where too few series moved to give one."""
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return shares_of_first(found.assign(data=""), ["data", *by], between)
+def checked_defences(defences: str | Sequence[str] | None, sigma: float | None) -> list[str]:
+    """The kinds that `defences` names, if `sigma` suits them."""
+    kinds = chosen_defences(defences, DEFENCES)
+    if sigma and sigma > MOST_SIGMA:
+        raise InputError(f"sigma must be at most {MOST_SIGMA}, not {sigma!r}: more noise drowns the history.")
+    if sigma and not {"noise", "smoothing"} & set(kinds):
+        raise InputError(
+            "sigma is used only by the defences noise and smoothing. Set defences to one of them."
+        )
+    return kinds
 
 
-def under_limits(audit: Audit) -> pd.DataFrame:
+def under_limits(setup: Setup) -> pd.DataFrame:
     """The mean shift at the verdict's budget with no limit, with each alone, and with all. Empty without any."""
-    if not audit.limits:
+    if not setup.limits:
         return pd.DataFrame()
-    given = audit.limits.given
+    given = setup.limits.given
     attackers: dict[str, forecast.Limits | None] = {"no limit": None}
-    attackers |= {audit_wording.limit(audit, name): forecast.Limits(**{name: given[name]}) for name in given}
-    attackers |= {"all together": audit.limits} if len(given) > 1 else {}
-    found = pd.concat(audit.worst(limits=limits).assign(attacker=name) for name, limits in attackers.items())
+    attackers |= {limit_in_words(setup, name): forecast.Limits(**{name: given[name]}) for name in given}
+    attackers |= {"all together": setup.limits} if len(given) > 1 else {}
+    found = pd.concat(setup.worst(limits=limits).assign(attacker=name) for name, limits in attackers.items())
     if not found.loc[found["attacker"] == "no limit", "value"].any():
         raise InputError(
-            f"A budget of {audit.budget:g} moves no forecast even without the limits. Raise budget."
+            f"A budget of {setup.budget:g} moves no forecast even without the limits. Raise budget."
         )
-    return _shares(found, [], "attacker").drop(columns="data")
-
-
-@dataclass(frozen=True)
-class Wanted:
-    """The defences that a user asks for, by name, and the `sigma` of their noise where that was set."""
-
-    names: tuple[str, ...] = ()
-    sigma: float | None = None
-
-    @classmethod
-    def of(cls, defences: str | Sequence[str] | None, sigma: float | None = None) -> "Wanted":
-        """Check the audit's parameters of these names, which needs neither the data nor the model."""
-        if defences is None or defences == "all":
-            defences = DEFENCES if defences else ()
-        elif not isinstance(defences, list | tuple):
-            defences = [name.strip() for name in str(defences).split(",")]
-        for name in defences:
-            choose("defences must be 'all', or names between commas. Each", name, dict.fromkeys(DEFENCES))
-        if sigma is not None:
-            if positive_number("sigma", sigma) > MOST_SIGMA:
-                raise InputError(
-                    f"sigma must be at most {MOST_SIGMA}, not {sigma!r}: such noise leaves no history."
-                )
-            if not {"noise", "smoothing"} & set(defences):
-                raise InputError(
-                    "sigma is the noise of the defences noise and smoothing. Set defences to one."
-                )
-        return cls(tuple(defences), sigma)
+    return shares_of_first(found.assign(data=""), ["data"], "attacker").drop(columns="data")
 
 
 @dataclass(frozen=True)
 class Defences:
-    """`compared` is as in `comparison.compare`, and `certificate` is that of smoothing, by budget."""
+    """`compared` is a table of `comparison`, and `certificate` has smoothing's bounds by budget."""
 
+    kinds: Sequence[str] = ()
+    sigma: float | None = None
     compared: pd.DataFrame = field(default_factory=pd.DataFrame)
     certificate: pd.DataFrame = field(default_factory=pd.DataFrame)
-    sigma: float | None = None
 
     @property
     def verdicts(self) -> pd.DataFrame:
         return comparison.verdicts(self.compared).drop(columns="data")
 
 
-def _usual_step(audit: Audit) -> float:
-    """The typical series' change from one reading to the next: in its logarithm, or in standard deviations."""
-    values = audit.history
-    values = np.log(values.where(values > 0)) if audit.model.domain.proportional else values / audit.spread
+def _usual_step(setup: Setup) -> float:
+    """The median over the series of the standard deviation of one step, in the units of `sigma`."""
+    values = setup.history
+    values = np.log(values.where(values > 0)) if setup.model.domain.proportional else values / setup.spread
     return float(f"{np.clip(np.nan_to_num(values.diff().std().median()), 1e-3, 0.5):.2g}")
 
 
-def _defended(audit: Audit, names: Sequence[str], sigma: float) -> dict[str, forecast.Model]:
-    model, models = audit.model, {"none": audit.model}
-    if trainings := comparison.trainings(names, audit.budget, sigma, audit.norm):
+def _defended(setup: Setup, kinds: Sequence[str], sigma: float) -> dict[str, forecast.Model]:
+    model, models = setup.model, {"none": setup.model}
+    if trainings := comparison.trainings(kinds, setup.budget, sigma, setup.norm):
         if not isinstance(model, forecast.Forecaster):
             raise InputError(
                 "Only a forecaster of forecast.fit can be trained further. For this model, set defences to smoothing."
             )
-        seen = audit_series.before_the_test(audit.history, audit.horizon)
+        seen = before_the_test(setup.history, setup.horizon)
         for name, defence in trainings.items():
-            models[name] = forecast.harden(model, seen, defence, **audit.run.options)
-    if "smoothing" in names:
-        smoothed = comparison.smoothed(models, sigma if model.domain.proportional else sigma * audit.spread)
+            models[name] = forecast.harden(model, seen, defence, **setup.options)
+    if "smoothing" in kinds:
+        smoothed = comparison.smoothed(models, sigma if model.domain.proportional else sigma * setup.spread)
         models.update([smoothed.popitem()])  # only the last: the one trained on noise, where there is one
     return models
 
 
-def _certificate(audit: Audit, model: forecast.Smoothed, origins: pd.MultiIndex) -> pd.DataFrame:
-    options = {"epsilons": audit.epsilons, "norm": audit.norm, "origins": origins, **audit.run.options}
-    bounds = forecast.certify(model, audit.history, audit.statistic, **options)
+def _certificate(setup: Setup, model: forecast.Smoothed, origins: pd.MultiIndex) -> pd.DataFrame:
+    options = {"epsilons": setup.epsilons, "norm": setup.norm, "origins": origins, **setup.options}
+    bounds = forecast.certify(model, setup.history, setup.statistic, **options)
     most = np.maximum(bounds["high"] - bounds["clean"], bounds["clean"] - bounds["low"])
-    moves = (most / bounds["series"].map(audit.size)).groupby(bounds["epsilon"])
+    moves = (most / bounds["series"].map(setup.size)).groupby(bounds["epsilon"])
     return moves.agg(
         worst_move="max",
-        proved_under_threshold=lambda move: int((move < audit.threshold).sum()),
+        proved_under_threshold=lambda move: int((move < setup.threshold).sum()),
         series="size",
     ).reset_index()
 
 
-def defences(audit: Audit, wanted: Wanted) -> Defences:
+def compare_defences(setup: Setup, kinds: Sequence[str], sigma: float | None) -> Defences:
     """Apply each defence, and attack it at the verdict's budget and limits with one and ten times the effort."""
-    if not wanted.names:
+    if not kinds:
         return Defences()
-    sigma = wanted.sigma or _usual_step(audit)
-    models, parts, certificate = _defended(audit, wanted.names, sigma), [], pd.DataFrame()
-    by_queries = isinstance(audit.method, forecast.Queries)
-    origins = spread_out(audit.origins, _MOST_BY_QUERIES if by_queries else _MOST_SERIES)
+    sigma = sigma or _usual_step(setup)
+    models, parts, certificate = _defended(setup, kinds, sigma), [], pd.DataFrame()
+    by_queries = isinstance(setup.method, forecast.Queries)
+    origins = spread_out(setup.origins, _MOST_BY_QUERIES if by_queries else _MOST_SERIES)
     for name, model in models.items():
-        for measure, method in comparison.attack_methods(model, audit.statistic, audit.method).items():
+        for measure, method in comparison.attack_methods(model, setup.statistic, setup.method).items():
             parts.append(
-                audit.worst(model=model, method=method, origins=origins).assign(measure=measure, defence=name)
+                setup.worst(model=model, method=method, origins=origins).assign(measure=measure, defence=name)
             )
-        crps = audit_quality.quality(audit.history, model, audit.horizon, audit.run).crps
+        crps = quality_of(setup.history, model, setup.horizon, **setup.options).crps
         if crps.empty:
             raise InputError(
                 "The data is too short to test a forecast, so a defence's cost cannot be measured."
             )
         parts.append(pd.DataFrame({"unit": crps.index, "value": crps, "measure": "CRPS", "defence": name}))
         if isinstance(model, forecast.Smoothed) and (
-            audit.statistic.reads == "levels" or model.domain == PRICES
+            setup.statistic.reads == "levels" or model.domain == PRICES
         ):
-            certificate = _certificate(audit, model, origins)
+            certificate = _certificate(setup, model, origins)
     found = pd.concat(parts)
     if not (undefended := found[found["defence"] == "none"].groupby("measure")["value"].sum()).all():
         raise InputError(
             f"The undefended model's {undefended.abs().idxmin()} is 0, so a defence has nothing to be compared with. "
             "Leave defences unset."
         )
-    return Defences(_shares(found, ["measure"], "defence"), certificate, sigma)
+    return Defences(kinds, sigma, comparison.compare(found.assign(data="")), certificate)

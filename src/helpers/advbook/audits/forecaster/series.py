@@ -1,21 +1,35 @@
-"""A user's series made ready for an audit: a regular index, and a forecaster that suits them."""
+"""A user's series prepared for an audit: a regular index, and the default forecaster for them."""
+
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from advbook import forecast
 from advbook.core.errors import InputError
+from advbook.data.series import read_series
 from advbook.forecast.inputs.domains import LEAST_READINGS
-from advbook.forecast.inputs.history import usual_step, when
+from advbook.forecast.inputs.history import History, usual_step, when
 from advbook.forecast.training.cached import cached_fit
-from advbook.studies.run import Run
 
 MOST_SERIES, TEST_FORECASTS = 5000, 3
 _DAY = pd.Timedelta(days=1)
 _TRAINING = forecast.Training(rounds=100, patience=12)
 
 
-def _trades_on_weekdays(times: pd.Index) -> bool:
+def history_of(data: Any, **file: Any) -> pd.DataFrame:
+    """Times by series as floats, oldest first, from a DataFrame or from a file that is read with the options `file`."""
+    if isinstance(data, str | Path):
+        return read_series(data, **file)
+    if not isinstance(data, pd.DataFrame | pd.Series):
+        raise InputError(f"data must be the path of a table, or a DataFrame, not {type(data).__name__}.")
+    history = History.of(data)
+    times = history.times.to_timestamp() if isinstance(history.times, pd.PeriodIndex) else history.times
+    return pd.DataFrame(history.values, times, history.series)
+
+
+def _weekdays_only(times: pd.Index) -> bool:
     return (
         isinstance(times, pd.DatetimeIndex)
         and usual_step(times) == _DAY
@@ -26,12 +40,12 @@ def _trades_on_weekdays(times: pd.Index) -> bool:
 def with_absent_rows(frame: pd.DataFrame) -> pd.DataFrame:
     """`frame` with a row of missing readings for each regular time that no series has.
 
-    Weekday data keeps its holidays closed up, and so does data that would be mostly filling, such as shop hours.
+    No rows are added to data of weekdays only, or where over half the rows would be new, as with shop hours.
     """
     times = frame.index
     if frame.shape[1] > MOST_SERIES:
         raise InputError(f"The data has {frame.shape[1]:,} series, and the limit is {MOST_SERIES:,}.")
-    if len(times) < 2 or _trades_on_weekdays(times):
+    if len(times) < 2 or _weekdays_only(times):
         return frame
     step = usual_step(times)
     if (times[-1] - times[0]) / step > 2 * len(times):
@@ -51,16 +65,15 @@ def season_of(times: pd.Index) -> int:
     """The steps in the shortest calendar cycle: a day, else a week, else a year. 1 where there is none."""
     if not isinstance(times, pd.DatetimeIndex) or len(times) < 2:
         return 1
+    if _weekdays_only(times):
+        return 5
     days = usual_step(times) / _DAY
-    return (
-        5
-        if _trades_on_weekdays(times)
-        else max(round((1 if days < 1 else 7 if days < 7 else 365.25) / days), 1)
-    )
+    cycle = 1 if days < 1 else 7 if days < 7 else 365.25
+    return max(round(cycle / days), 1)
 
 
 def _like_prices(frame: pd.DataFrame, least: int) -> bool:
-    """Positive, unbroken and long enough, with levels that persist and changes that do not."""
+    """Whether each series has `least` positive readings with no gap, and they move like a random walk."""
     logs = np.log(frame.where(frame > 0))
     if not frame.notna().equals(logs.ffill().notna() & logs.bfill().notna()) or logs.count().min() < least:
         return False
@@ -71,11 +84,11 @@ def _like_prices(frame: pd.DataFrame, least: int) -> bool:
 
 
 def before_the_test(frame: pd.DataFrame, horizon: int) -> pd.DataFrame:
-    """All that training may see."""
+    """The rows that training may see: all but the last `TEST_FORECASTS` horizons."""
     return frame.iloc[: -TEST_FORECASTS * horizon].dropna(axis=1, how="all")
 
 
-def suitable_forecaster(frame: pd.DataFrame, horizon: int, run: Run) -> forecast.Forecaster:
+def default_forecaster(frame: pd.DataFrame, horizon: int, **options: Any) -> forecast.Forecaster:
     """An LSTM with Student-t errors, trained on all but the last `TEST_FORECASTS` horizons."""
     needed = (TEST_FORECASTS + 2) * horizon + 4 * LEAST_READINGS
     if len(frame) < needed:
@@ -86,12 +99,8 @@ def suitable_forecaster(frame: pd.DataFrame, horizon: int, run: Run) -> forecast
     seen = before_the_test(frame, horizon)
     context = max(min(max(2 * season_of(frame.index), 4 * horizon, 56), 336, len(seen) // 4), LEAST_READINGS)
     prices = _like_prices(frame, len(frame) - len(seen) + context + 2 * horizon + len(seen) // 6 + 2)
-    options = {
-        "preprocessing": "returns" if prices else "standardised",
-        "likelihood": "student_t",
-        "context": context,
-    }
-    return cached_fit(seen, horizon, hidden=32, training=_TRAINING, **options, **run.options)
+    options |= {"preprocessing": "returns" if prices else "standardised", "likelihood": "student_t"}
+    return cached_fit(seen, horizon, context=context, hidden=32, training=_TRAINING, **options)
 
 
 def last_readings(frame: pd.DataFrame) -> pd.MultiIndex:

@@ -4,6 +4,7 @@ import re
 import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -11,8 +12,9 @@ import pandas as pd
 import pyarrow
 from python_calamine import CalamineError
 
+from advbook.core.checks import check, checked
 from advbook.core.errors import InputError, choose
-from advbook.core.names import name_key
+from advbook.core.names import Name, name_key
 from advbook.data.parsing import grids
 from advbook.data.parsing.numbers import MISSING, Notation, as_text
 
@@ -55,11 +57,12 @@ class Cells:
         return Notation(self.frame[list(columns)], self.decimal, self.usual_decimal)
 
 
+@checked
 def read_cells(
-    path: str | Path, sheet: str | None, decimal: str | None, encoding: str | None, padded: bool = False
+    path: str | Path, sheet: Name | None, decimal: str | None, encoding: Name | None, padded: bool = False
 ) -> Cells:
     """Read a CSV, Excel or Parquet file. Only Parquet gives anything but text, which is `padded` if asked."""
-    path = Path(path).expanduser()
+    path = Path(path if isinstance(path, PathLike) else check("path", path, Name)).expanduser()
     if decimal is not None:
         choose("decimal", decimal, dict.fromkeys(".,"))
     try:

@@ -24,7 +24,7 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SAMPLE = 20_000  # characters from which the delimiter is found
 
 
-def within(path: Path, what: str, size: int, limit: int) -> None:
+def within(path: str | Path, what: str, size: int, limit: int) -> None:
     """Refuse a file that has more than `limit` of `what`."""
     if size > limit:
         raise InputError(f"{path} has more than {limit:,} {what}, which is the limit. Use a part of it.")
