@@ -33,6 +33,7 @@ parts:
       - file: book/errata
       - file: book/api/forecast
       - file: book/api/tabular
+      - file: book/api/audits
       - file: book/tour
       - file: book/responsible_use
       - file: book/bibliography

@@ -7,7 +7,7 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from advbook import forecast, tabular
+from advbook import audits, forecast, tabular
 from advbook.core.errors import InputError
 from advbook.core.storage.files import book_root
 
@@ -92,12 +92,19 @@ def test_the_download_is_the_notebook_as_it_is_stored(html, path):
     assert (html / "_sources/notebooks" / path.name).read_bytes() == path.read_bytes()
 
 
-@pytest.mark.parametrize("module", [forecast, tabular], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("module", [audits, forecast, tabular], ids=lambda module: module.__name__)
 def test_every_public_name_is_in_the_reference_with_an_example(html, module):
     short = module.__name__.removeprefix("advbook.")
     page = (html / f"book/api/{short}.html").read_text(encoding="utf-8")
     assert [name for name in module.__all__ if f'id="{module.__name__}.{name}"' not in page] == []
     examples = "\n".join(code(book_root() / f"book/api/{short}.ipynb"))
     returned = {"AttackResult", "Classifier", "Forecaster", "Model", "Paths", "ProofResult"}
+    returned |= {"ClassifierAudit", "ForecasterAudit"}
     elsewhere = {"DEEPAR", "ELECTRICITY_PENALTY", "from_gluonts"}  # in Chapter 5, and in the manual
     assert set(module.__all__) - set(re.findall(rf"{short}\.(\w+)", examples)) <= returned | elsewhere
+
+
+@pytest.mark.parametrize("reader", ["series.read_series", "tables.read_table"])
+def test_each_reader_is_in_the_reference_with_an_example(html, reader):
+    assert f'id="advbook.data.{reader}"' in (html / "book/api/audits.html").read_text(encoding="utf-8")
+    assert f"{reader.partition('.')[2]}(" in "\n".join(code(book_root() / "book/api/audits.ipynb"))

@@ -110,7 +110,7 @@ def test_nothing_about_a_model_makes_it_look_more_robust_than_it_is(model):
         (logits, {"data": DATA.assign(a=DATA["a"] + 21)}, "`-20 <= a <= 20` fails"),
         (logits, {"data": DATA[:10]}, "at least 20"),
         (logits, {"threshold": 80}, "such as 0.8"),
-        (logits, {"budget": float("nan")}, "greater than 0"),
+        (logits, {"budget": float("nan")}, "budget must be a finite number"),
         (logits, {"only_class": "2"}, "only_class is '2'"),
         (logits, {"ignore": "a"}, "ignore names 'a'"),
         (logits, {"data": None}, "Set data"),

@@ -47,7 +47,7 @@ class ClassifierAudit(Findings):
         passed: True or False, or None without a threshold.
         verdict: The conclusion in words: a headline, and then a line for each paragraph.
         summary: The content of `summary.json`, as plain dicts, lists, numbers and text.
-        confirmation: The further rounds of attack that a pass needs.
+        confirmation (list): The further rounds of attack that a pass needs.
     """
 
     @cached_property
