@@ -10,8 +10,9 @@ from torch import nn
 
 import reference_models
 from advbook import forecast
-from advbook.forecast.inference.estimand import Question
-from advbook.forecast.inference.estimators import Pathwise, differentiate
+from advbook.forecast.inference.estimand import Estimand
+from advbook.forecast.inference.estimators import Pathwise
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.models.base import frozen
 from advbook.studies.electricity import demand, demand_attacks
 from advbook.studies.prices import periods, trading
@@ -35,10 +36,9 @@ def price_windows(data_dir, year, count):
     return prices.iloc[-241:].dropna(axis=1).sort_index(axis=1).iloc[:, :count]
 
 
-def _batch(model, history, statistic, origins, device="auto"):
-    question = Question(frozen(model, device), statistic)
-    windows = question.windows(history, origins)
-    return question, windows.batch(np.arange(len(windows)))
+def _objective(model, history, statistic, origins, device="auto"):
+    estimand = Estimand(frozen(model, device), statistic)
+    return Objective.of(estimand, estimand.loader(history, origins)[:])
 
 
 def plain_forecast(model, history, statistic, origins=None):
@@ -47,8 +47,9 @@ def plain_forecast(model, history, statistic, origins=None):
     It leaves out DeepAR's filling of zeros, which can only make it faster.
     """
     with forecast.torch_path():
-        question, batch = _batch(model, history, statistic, origins)
-    model, steps = question.model, question.model.network.layers
+        objective = _objective(model, history, statistic, origins)
+    model, batch = objective.estimand.model, objective.batch
+    steps = model.network.layers
     lstm = nn.LSTM(steps[0].input_size, steps[0].hidden_size, len(steps), batch_first=True).to(batch.values)
     nn.utils.vector_to_parameters(nn.utils.parameters_to_vector(steps.parameters()), lstm.parameters())
     lstm.requires_grad_(False).flatten_parameters()
@@ -86,10 +87,8 @@ def plain_step(model, history, statistic, origins=None):
 
 def our_step(model, history, statistic, origins=None):
     """The same gradient from the same number of plain samples, on the tuned path."""
-    question, batch = _batch(model, history, statistic, origins)
-    return lambda: differentiate(Pathwise(reduced=False), question, batch, batch.values, batch.keys, 50)[
-        1
-    ].cpu()
+    batch = (objective := _objective(model, history, statistic, origins)).batch
+    return lambda: objective.gradient(Pathwise(reduced=False), batch.values, batch.keys, 50)[1].cpu()
 
 
 def kernel_rates(model, device, sequences, steps):
@@ -110,17 +109,17 @@ def kernel_rates(model, device, sequences, steps):
 
 def yardstick(model, history, statistic, target, budgets, origins=None, steps=200):
     """Perturbations `(budgets, windows, context)` from momentum descent on the ball, from zero."""
-    question, batch = _batch(model, history, statistic, origins)
-    batch = batch[np.tile(np.arange(len(batch)), len(budgets))]
+    objective = _objective(model, history, statistic, origins)[np.tile(np.arange(len(target)), len(budgets))]
+    batch = objective.batch
     radius = batch.values.new_tensor(np.repeat(budgets, len(target)))[:, None]
     target = batch.values.new_tensor(np.tile(target, len(budgets)))
     delta = velocity = torch.zeros_like(batch.values)
     for k in range(steps):
-        mean, slope = differentiate(
-            Pathwise(), question, batch, batch.values * (1 + delta), batch.keys ^ np.uint64(k), 8
+        mean, gradient = objective.gradient(
+            Pathwise(), batch.values * (1 + delta), batch.keys ^ np.uint64(k), 8
         )
         velocity = velocity / 2 + nn.functional.normalize(
-            (target - mean).sign()[:, None] * slope * batch.values
+            (target - mean).sign()[:, None] * gradient * batch.values
         )
         delta = delta + radius * (0.01 + 0.25 * (1 + math.cos(math.pi * k / steps))) * velocity
         delta = (delta * (radius / delta.norm(dim=1, keepdim=True)).clamp_max(1)).clamp_min(-0.999)

@@ -6,6 +6,7 @@ import pytest
 from pydantic import Field
 
 from advbook.core.checks import Count, Flag, Fraction, Positive, Settings, check, checked
+from advbook.core.descent import Schedule
 from advbook.core.errors import InputError
 
 
@@ -24,6 +25,7 @@ from advbook.core.errors import InputError
         (1, Fraction, "be less than 1"),
         ("no", Flag, "be a boolean"),
         ("l1", Literal["l2", "linf"], "be 'l2' or 'linf'"),
+        ({"steps": 3}, Schedule | None, "be an instance of Schedule"),
         (5, Settings | None, "be an instance of Settings"),
     ],
     ids=lambda value: str(value)[:20],

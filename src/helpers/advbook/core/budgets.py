@@ -11,6 +11,7 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
+from advbook.core.checks import NonNegative, check
 from advbook.core.errors import InputError, is_number
 
 
@@ -65,12 +66,7 @@ def checked_budgets(epsilons: float | Iterable[float]) -> tuple[float, ...]:
     given = list(epsilons) if isinstance(epsilons, Iterable) and not isinstance(epsilons, str) else [epsilons]
     if not given:
         raise InputError("epsilons is empty: give at least one budget.")
-    budgets: set[float] = set()
-    for epsilon in given:
-        if not is_number(epsilon) or epsilon < 0:
-            raise InputError(f"Each budget in epsilons must be a finite number, 0 or more, not {epsilon!r}.")
-        budgets.add(float(epsilon))
-    return tuple(sorted(budgets))
+    return tuple(sorted({check("Each budget in epsilons", epsilon, NonNegative) for epsilon in given}))
 
 
 def budget_position(epsilon: float, budgets: Sequence[float]) -> int:

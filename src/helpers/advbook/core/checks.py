@@ -6,11 +6,13 @@ Only `Annotated` and `Literal` annotations, alone or with `| None`, are checked.
 import inspect
 import sys
 from collections.abc import Callable, Mapping
-from functools import cache, wraps
-from typing import Annotated, Any, Literal, ParamSpec, TypeVar, get_args, get_origin, get_type_hints
+from functools import cache, reduce, wraps
+from operator import or_
+from types import UnionType
+from typing import Annotated, Any, Literal, ParamSpec, TypeVar, Union, get_args, get_origin, get_type_hints
 
 import numpy as np
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import Field, InstanceOf, TypeAdapter, ValidationError
 
 from advbook.core.errors import InputError
 
@@ -28,13 +30,19 @@ Fraction = Annotated[Finite, Field(gt=0, lt=1)]
 
 @cache
 def _adapter(rule: Any) -> TypeAdapter:
-    return TypeAdapter(rule, config={"strict": True, "arbitrary_types_allowed": True})
+    options: list[Any] = list(get_args(rule)) if get_origin(rule) in (Union, UnionType) else [rule]
+    for place, option in enumerate(options):
+        if isinstance(option, type) and option.__module__ != "builtins":  # its instances check themselves
+            options[place] = Annotated[option, InstanceOf()]
+    return TypeAdapter(reduce(or_, options))
 
 
 def check(name: str, value: Any, rule: Any) -> Any:
     """`value`, if it meets `rule`: a type such as `Count`, a `Literal` or a class. Otherwise an `InputError`."""
     try:
-        return _adapter(rule).validate_python(value.item() if isinstance(value, np.generic) else value)
+        return _adapter(rule).validate_python(
+            value.item() if isinstance(value, np.generic) else value, strict=True
+        )
     except ValidationError as error:
         first, *others = (fault["msg"].removeprefix("Input should ") for fault in error.errors())
         needs = " or ".join(dict.fromkeys([first, *others])).replace("a valid integer", "a whole number")

@@ -6,8 +6,7 @@ from advbook.forecast.attacks.entry import attack
 from advbook.forecast.attacks.result import AttackResult
 from advbook.forecast.attacks.transfers import transfer
 from advbook.forecast.inference.certificates import certify
-from advbook.forecast.inference.estimators import gradient
-from advbook.forecast.inference.expectation import expect
+from advbook.forecast.inference.expectation import expect, gradient
 from advbook.forecast.inference.observations import AtLeast, AtMost, Belief, Event, RatioEquals, ValueEquals
 from advbook.forecast.inference.sampling import Paths, sample
 from advbook.forecast.inference.statistics import (
@@ -24,9 +23,11 @@ from advbook.forecast.inference.statistics import (
     ValueAt,
 )
 from advbook.forecast.methods.penalty import ELECTRICITY_PENALTY, Penalty
+from advbook.forecast.methods.pgd import PGD
 from advbook.forecast.methods.projected import Projected
 from advbook.forecast.methods.queries.search import Queries
 from advbook.forecast.methods.queries.simple import LevelShift, RandomSearch, Spike, Ties
+from advbook.forecast.methods.settings import SearchSettings
 from advbook.forecast.models.architecture import DEEPAR, Architecture
 from advbook.forecast.models.base import Model
 from advbook.forecast.models.forecaster import Forecaster, load
@@ -39,6 +40,7 @@ from advbook.forecast.training.fitting import Training, fit, harden
 __all__ = [
     "DEEPAR",
     "ELECTRICITY_PENALTY",
+    "PGD",
     "AdversarialTraining",
     "Architecture",
     "AtLeast",
@@ -67,6 +69,7 @@ __all__ = [
     "RandomSearch",
     "RatioEquals",
     "SampleFunction",
+    "SearchSettings",
     "Smoothed",
     "Spike",
     "Ties",

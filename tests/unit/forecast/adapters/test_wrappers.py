@@ -1,6 +1,5 @@
 import itertools
 import sys
-from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -232,9 +231,7 @@ def test_a_sample_function_that_cannot_be_judged_says_why(function, options, mes
 
 def test_a_real_lstm_passes_the_gradient_check_and_gets_the_same_attack_through_the_protocol(data_dir):
     model, history = price_model(data_dir, 1997), price_windows(data_dir, 1997, 8)
-    wrapped = forecast.TorchForecaster(
-        lambda x, noise: model.simulate(model.encode(x, SimpleNamespace(extras={})), noise), 241, 10
-    )
+    wrapped = forecast.TorchForecaster(lambda x, noise: model.simulate(model.encode(x, None), noise), 241, 10)
     options = {"direction": "up", "epsilons": [0.003], "norm": "relative_l2", "device": "cpu"}
     ours, theirs = (
         forecast.attack(m, history, forecast.CumulativeReturn(10), **options).table for m in (model, wrapped)

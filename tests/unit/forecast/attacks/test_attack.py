@@ -9,30 +9,35 @@ from scipy import stats
 from advbook import forecast
 from advbook.core.errors import InputError
 from advbook.forecast.attacks import entry as attacks
-from advbook.forecast.inference import estimand as question
+from advbook.forecast.inference import estimand
+from advbook.forecast.threats.threat_model import ThreatModel
 from toy_models import Autoregression, gaussian_law, levels, linear, prices, random_walk, untrained
 
 GAIN, BUDGETS = forecast.CumulativeReturn(5), [0, 0.003, 0.03, 0.3, 3]
 SHORT_SWEEP = forecast.Penalty(c=(0.1, 10, 1e3, 1e5), steps=40, samples=8)
-METHODS = pytest.mark.parametrize("method", ["projected", SHORT_SWEEP], ids=["projected", "penalty"])
-SLOPE = gaussian_law(linear(), 4)[0][3] * levels()["S0"].to_numpy()  # of y4, in the relative change
+METHODS = pytest.mark.parametrize(
+    "method", ["projected", "pgd", SHORT_SWEEP], ids=["projected", "pgd", "penalty"]
+)
+GRADIENT = gaussian_law(linear(), 4)[0][3] * levels()["S0"].to_numpy()  # of y4, in the relative change
 
 
 @pytest.mark.parametrize(("norm", "dual"), [("relative_l2", 2), ("relative_linf", 1)])
 @pytest.mark.parametrize(("direction", "sign"), [("up", 1), ("down", -1)])
-def test_the_known_optimum_of_a_linear_model_is_reached(norm, dual, direction, sign, device):
+@pytest.mark.parametrize("method", ["projected", "pgd"])
+def test_the_known_optimum_of_a_linear_model_is_reached(norm, dual, direction, sign, method, device):
     options = {"direction": direction, "norm": norm, "epsilons": [0.01, 0.5], "device": device}
-    table = forecast.attack(linear(), levels(), forecast.ValueAt(4), **options).table
+    table = forecast.attack(linear(), levels(), forecast.ValueAt(4), method=method, **options).table
     np.testing.assert_allclose(
-        table["shift"], sign * table["epsilon"] * np.linalg.norm(SLOPE, dual), rtol=1e-3
+        table["shift"], sign * table["epsilon"] * np.linalg.norm(GRADIENT, dual), rtol=1e-3
     )
 
 
-def test_a_target_within_reach_is_met_with_the_least_norm():
-    target = SLOPE.sum() + 0.2
-    table = forecast.attack(linear(), levels(), forecast.ValueAt(4), target=target, epsilons=[0.5, 50]).table
+@pytest.mark.parametrize("method", ["projected", "pgd"])
+def test_a_target_within_reach_is_met_with_the_least_norm(method):
+    options = {"target": (target := GRADIENT.sum() + 0.2), "epsilons": [0.5, 50], "method": method}
+    table = forecast.attack(linear(), levels(), forecast.ValueAt(4), **options).table
     np.testing.assert_allclose(table["attacked"], target, atol=1e-3)
-    np.testing.assert_allclose(table["norm"], 0.2 / np.linalg.norm(SLOPE), rtol=5e-3)
+    np.testing.assert_allclose(table["norm"], 0.2 / np.linalg.norm(GRADIENT), rtol=5e-3)
 
 
 def test_the_penalty_method_finds_the_minimum_of_its_objective():
@@ -41,9 +46,9 @@ def test_the_penalty_method_finds_the_minimum_of_its_objective():
         0.5,
         forecast.Penalty(c=(0.3,), steps=400, samples=2000, optimizer="adam", learning_rate=0.003),
     )
-    options = {"target": SLOPE.sum() + wanted, "method": method, "epsilons": [0.01, 1]}
+    options = {"target": GRADIENT.sum() + wanted, "method": method, "epsilons": [0.01, 1]}
     table = forecast.attack(linear(), levels(), forecast.ValueAt(4), **options).table
-    ridge = c * (SLOPE @ SLOPE)
+    ridge = c * (GRADIENT @ GRADIENT)
     np.testing.assert_allclose(table["shift"], [0, wanted * ridge / (1 + ridge)], rtol=0.05)
 
 
@@ -62,7 +67,7 @@ def test_results_are_valid_monotone_and_what_the_victim_then_says(method, dtype,
         model, history, GAIN, direction="down", epsilons=BUDGETS, method=method, device=device
     )
     columns = ["series", "origin", "epsilon", "norm", "clean", "attacked", "shift", "shift_low", "shift_high"]
-    assert list(result.table.columns) == columns
+    assert list(result.table.columns) == [*columns, "responded"]
     for budget, rows in result.table.groupby("epsilon"):
         attacked = result.adversarial(budget * (1 + 1e-9))
         assert attacked.index.equals(history.index) and (attacked > 0).all(axis=None)
@@ -92,7 +97,7 @@ def test_the_reported_shift_is_not_flattered_by_the_search():
 
 
 def test_a_search_that_cheats_is_caught(monkeypatch):
-    monkeypatch.setattr(attacks, "_inside", lambda deltas, *_: 1.01 * deltas.cpu().numpy())
+    monkeypatch.setattr(ThreatModel, "project", lambda self, deltas, *_: 1.01 * deltas.cpu().numpy())
     with pytest.raises(RuntimeError, match="invalid history"):
         forecast.attack(linear(), levels(), forecast.ValueAt(4), direction="up", epsilons=[0.1])
 
@@ -111,8 +116,8 @@ def test_a_result_depends_on_its_own_series_and_the_seed_alone(method, monkeypat
     whole = run(history)
     pd.testing.assert_frame_equal(run(history), whole, check_exact=True)
     assert not run(history, seed=1)["clean"].equals(whole["clean"])
-    monkeypatch.setattr(attacks, "WINDOWS_PER_SEARCH", 2)
-    monkeypatch.setattr(question, "CHUNK_FLOATS", 1)
+    monkeypatch.setattr(attacks, "WINDOWS_PER_BATCH", 2)
+    monkeypatch.setattr(estimand, "CHUNK_FLOATS", 1)
     shuffled = run(history.iloc[::-1, [3, 1, 4]])
     expected = whole[whole["series"].isin(["S1", "S3", "S4"])].reset_index(drop=True)
     pd.testing.assert_frame_equal(shuffled, expected, atol=2e-5, rtol=1e-3)
@@ -168,9 +173,9 @@ def test_auto_finds_its_way_to_a_limit_or_a_strike_that_no_sample_reaches():
 def test_auto_is_not_fooled_by_a_step_hidden_in_a_smooth_function():
     # The smooth part says go down, and the far larger step says go up.
     def trap(y):
-        return 10.0 * (y[..., 3] > SLOPE.sum()) - 0.1 * y[..., 3]
+        return 10.0 * (y[..., 3] > GRADIENT.sum()) - 0.1 * y[..., 3]
 
-    shift = 0.1 * np.linalg.norm(SLOPE)
+    shift = 0.1 * np.linalg.norm(GRADIENT)
     best = 10 * (stats.norm.cdf(shift / np.sqrt(gaussian_law(linear(), 4)[1][3, 3])) - 0.5) - 0.1 * shift
     table = forecast.attack(linear(), levels(), trap, direction="up", epsilons=[0.1], samples=20_000).table
     assert table["shift"].item() > 0.9 * best

@@ -80,8 +80,8 @@ def test_a_series_that_the_model_cannot_tell_from_zero_is_not_called_robust(prep
         (HISTORY[:1], {}, "'C0' is too short"),
         (HISTORY.set_axis([1, "1"], axis=1), {}, "occurs twice"),
         (HISTORY.set_axis([None, 1.5], axis=1), {}, "Column 1 of the history has no name"),
-        (HISTORY, {"architecture": "deepar"}, "architecture must be like"),
-        (HISTORY, {"training": 5}, "training must be like"),
+        (HISTORY, {"architecture": "deepar"}, "architecture must be an instance of"),
+        (HISTORY, {"training": 5}, "training must be an instance of"),
     ],
 )
 def test_what_cannot_be_trained_on_says_why(history, options, message):
@@ -143,17 +143,20 @@ def wrapped(function):
         (lambda: forecast.sample(LAST, HISTORY).quantile(True), "q must be"),
         (lambda: forecast.sample(LAST, HISTORY, origins=pd.MultiIndex.from_arrays([["C0"]])), "two levels"),
         (lambda: forecast.expect(LAST, HISTORY, torch.mean), r"must take \(paths\)"),
-        (lambda: forecast.expect(LAST, HISTORY, TOTAL, reduce_variance="no"), "reduce_variance must be True"),
+        (
+            lambda: forecast.expect(LAST, HISTORY, TOTAL, reduce_variance="no"),
+            "reduce_variance must be a boolean",
+        ),
         (
             lambda: forecast.certify(forecast.Smoothed(LAST, 1), HISTORY, TOTAL, epsilons=0, samples=10**12),
-            "at most",
+            "samples must be less than",
         ),
-        (lambda: forecast.Total(10**9), "horizon must be at most 10,000"),
-        (lambda: forecast.Call(3, True), "strike must be a finite number"),
-        (lambda: forecast.Smoothed(LAST, 1, log="no"), "log must be True"),
-        (lambda: forecast.TorchForecaster(torch.add, 10**10, 1), "context must be at most"),
+        (lambda: forecast.Total(10**9), "horizon must be less than or equal to 10000"),
+        (lambda: forecast.Call(3, True), "strike must be a number"),
+        (lambda: forecast.Smoothed(LAST, 1, log="no"), "log must be a boolean"),
+        (lambda: forecast.TorchForecaster(torch.add, 10**10, 1), "context must be less than"),
         (lambda: forecast.Training(validation="a"), "validation"),
-        (lambda: forecast.Training(batch=10**10), "batch must be at most"),
+        (lambda: forecast.Training(batch=10**10), "batch must be less than"),
         (lambda: forecast.Limits(mask=[[True], [True, False]]), "mask must hold only"),
     ],
 )

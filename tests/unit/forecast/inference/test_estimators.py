@@ -5,8 +5,9 @@ import torch
 from scipy import stats
 
 from advbook import forecast
-from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.noise import STRATIFIED
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.models.base import frozen
 from advbook.studies.prices.gradients import exact_gradient
 from toy_models import Autoregression, gaussian_law, levels, linear, prices, random_walk, untrained
@@ -30,12 +31,12 @@ def assert_unbiased(found, truth, slack=0.0):
 @pytest.mark.parametrize("given", [None, forecast.RatioEquals(4, 1.01)])
 def test_pathwise_gradients_match_finite_differences_on_common_noise(likelihood, options, given):
     model = frozen(untrained(likelihood=likelihood, **options).double(), "cpu")
-    question = Question(model, lambda y, x: (y[..., 2] / x[..., -1]) ** 2, given)
-    batch = question.windows(prices(), None).batch(np.arange(1))
-    noise = question.noise(batch.keys, 4, STRATIFIED)
+    estimand = Estimand(model, lambda y, x: (y[..., 2] / x[..., -1]) ** 2, given)
+    objective = Objective(estimand, batch := estimand.loader(prices(), None)[:1])
+    noise = objective.noise(batch.keys, 4, STRATIFIED)
 
     def samples(history):
-        parts = question.samples(model.encode(history, batch), history, batch, noise, reduced=False)
+        parts = objective.samples(objective.encode(history), history, noise, reduced=False)
         return sum(part for part in parts if part is not None)
 
     assert torch.autograd.gradcheck(samples, [batch.values.requires_grad_()], fast_mode=True)

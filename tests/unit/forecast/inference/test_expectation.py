@@ -6,7 +6,7 @@ from scipy import stats
 
 from advbook import forecast
 from advbook.core.errors import InputError
-from advbook.forecast.inference import expectation
+from advbook.forecast.inference import objective
 from toy_models import gaussian_law, levels, linear, prices, random_walk, untrained
 
 MATRIX, COVARIANCE = gaussian_law(linear(), 4)
@@ -72,7 +72,7 @@ def test_samples_have_the_models_law_and_series_are_independent(device):
 @pytest.mark.parametrize("given", [None, forecast.Belief(forecast.ValueAt(4), 3, 0.4)])
 def test_chunks_of_samples_change_nothing(monkeypatch, given):
     whole = forecast.expect(linear(), levels(2), forecast.Peak(4), given=given)
-    monkeypatch.setattr(expectation, "_VALUES_PER_CHUNK", 100)
+    monkeypatch.setattr(objective, "_VALUES_PER_CHUNK", 100)
     np.testing.assert_allclose(
         forecast.expect(linear(), levels(2), forecast.Peak(4), given=given), whole, rtol=1e-6
     )

@@ -4,7 +4,7 @@ import torch
 from scipy import stats
 
 from advbook import forecast
-from advbook.forecast.inference import expectation, scores
+from advbook.forecast.inference import objective, scores
 from advbook.forecast.inference.sampling import summarise
 from toy_models import prices, untrained
 
@@ -41,7 +41,7 @@ def test_summaries_on_the_device_are_those_of_the_paths_in_any_chunks(device, mo
     model, history, counts = untrained(), prices(), [1, 10, 77, 300]
     edges = {forecast.Call(10, 1.0): [0.001, 0.02], forecast.CumulativeReturn(3): []}
     paths = torch.from_numpy(forecast.sample(model, history, 10, samples=300, device=device).values)
-    monkeypatch.setattr(expectation, "_VALUES_PER_CHUNK", 64)
+    monkeypatch.setattr(objective, "_VALUES_PER_CHUNK", 64)
     for statistic, found in summarise(model, history, edges, counts, device=device).items():
         values = statistic(paths, paths.new_tensor(history.to_numpy().T)[:, None]).numpy()
         for count, summary in zip(counts, found, strict=True):

@@ -59,7 +59,7 @@ def test_a_bad_history_is_refused_by_series_and_date(call, history, message):
         ({"direction": None}, "either direction"),
         ({"target": 0.1}, "not both"),
         ({"direction": None, "target": pd.Series({"S0": 0.1})}, "target .* 'S1'"),
-        ({"method": "pgd"}, "'projected', 'penalty'"),
+        ({"method": "fgsm"}, "'projected', 'pgd', 'penalty'"),
         ({"estimator": "magic"}, "estimator"),
         ({"samples": 1}, "samples"),
         ({"seed": -1}, "seed"),

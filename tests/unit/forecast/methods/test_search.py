@@ -8,14 +8,16 @@ from scipy.special import expit
 from advbook import forecast
 from advbook.core.errors import InputError
 from advbook.core.seeds import uniform
-from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.estimand import Estimand
+from advbook.forecast.inference.objective import Objective
+from advbook.forecast.methods.continuation import continuation, radii
 from advbook.forecast.methods.problem import Problem
-from advbook.forecast.methods.projected import ladder
-from advbook.forecast.methods.truncation import memory_length, recent
+from advbook.forecast.methods.truncation import memory_length, truncated
 from advbook.forecast.models.base import frozen
-from advbook.forecast.threats.norms import NORMS
+from advbook.forecast.threats.threat_model import ThreatModel
 from toy_models import Autoregression, levels, linear, prices, untrained
 
+SETTINGS = forecast.SearchSettings()
 GAIN, HISTORY = forecast.CumulativeReturn(5), prices(days=200)
 
 
@@ -29,19 +31,21 @@ def forgetting(bias):
 
 
 def problem_of(model, statistic=GAIN, device="cpu"):
-    question = Question(frozen(model, device), statistic)
-    batch = question.windows(HISTORY, None).batch(np.arange(3))
-    return Problem(question, batch, NORMS["relative_l2"], np.full(3, np.inf), 64, 0)
+    estimand = Estimand(frozen(model, device), statistic)
+    batch = estimand.loader(HISTORY, None)[:]
+    return Problem(
+        Objective(estimand, batch), ThreatModel.of(batch, "relative_l2"), np.full(3, np.inf), 64, 0
+    )
 
 
 def test_the_length_follows_the_models_memory():
-    lengths = [memory_length(frozen(forgetting(bias), "cpu"), 5) for bias in (-2, 1, 3)]
+    lengths = [memory_length(frozen(forgetting(bias), "cpu"), 5, 0.99) for bias in (-2, 1, 3)]
     assert lengths[0] < 8 < lengths[1] < lengths[2] / 2
 
 
-def test_the_recent_problem_has_the_gains_of_the_whole(device):
+def test_the_truncated_problem_has_the_gains_of_the_whole(device):
     whole = problem_of(forgetting(1), device=device)
-    short = recent(whole)
+    short = truncated(whole, SETTINGS)
     assert short.width < whole.width / 2
     delta = 0.1 * (uniform(whole.batch.keys, short.width).to(device) - 0.5) * (short.units > 0)
     padded = torch.nn.functional.pad(delta, (whole.width - short.width, 0))
@@ -52,9 +56,9 @@ def test_the_recent_problem_has_the_gains_of_the_whole(device):
 @pytest.mark.parametrize(("norm", "dual"), [("l2", 2), ("linf", 1)])
 def test_any_memory_is_attacked_to_its_first_order_optimum(bias, norm, dual):
     model, budgets = forgetting(bias).double(), np.geomspace(1e-5, 1e-4, 7)
-    slope = np.linalg.norm(forecast.gradient(model, HISTORY, GAIN) * HISTORY.T.to_numpy(), dual, axis=1)
+    rate = np.linalg.norm(forecast.gradient(model, HISTORY, GAIN) * HISTORY.T.to_numpy(), dual, axis=1)
     table = forecast.attack(model, HISTORY, GAIN, direction="up", epsilons=budgets, norm=norm).table
-    assert (table["shift"] > 0.975 * np.outer(slope, budgets).ravel()).all()
+    assert (table["shift"] > 0.975 * np.outer(rate, budgets).ravel()).all()
 
 
 def test_a_users_statistic_may_read_the_oldest_value():
@@ -66,10 +70,10 @@ def test_a_users_statistic_may_read_the_oldest_value():
 
 
 @pytest.mark.parametrize("budgets", [(1.0,), (0, 0.01, 5), tuple(np.geomspace(0.001, 1, 16)), (0.9, 0.95, 1)])
-def test_the_ladder_spans_the_budgets_in_bounded_strides(budgets):
-    rungs = np.array(ladder(budgets))
-    assert rungs[-1] == budgets[-1] and rungs[0] <= min(filter(None, budgets)) / 3
-    assert ((rungs[1:] / rungs[:-1] > 1.4) & (rungs[1:] / rungs[:-1] <= 2.6)).all()
+def test_the_radii_span_the_budgets_in_bounded_strides(budgets):
+    found = np.array(radii(budgets, SETTINGS))
+    assert found[-1] == budgets[-1] and found[0] <= min(filter(None, budgets)) / 3
+    assert ((found[1:] / found[:-1] > 1.4) & (found[1:] / found[:-1] <= 2.6)).all()
 
 
 @pytest.mark.parametrize("direction", ["up", "down"])
@@ -126,3 +130,29 @@ def test_a_gradient_that_is_not_finite_is_refused(function, what):
         forecast.gradient(
             untrained(), HISTORY, lambda y: function(0 * y[..., 0]), estimator="reparametrization", samples=4
         )
+
+
+def test_each_window_gets_the_effort_that_its_own_gradient_asks_for(monkeypatch):
+    def recorded(problem, sources, budgets, settings):
+        efforts[settings.steps] = problem.batch.labels["series"].tolist()
+        return continuation(problem, sources, budgets, settings)
+
+    def reads_the_oldest_value_if_high(paths, history):
+        return paths[..., 0] + history[..., 0] * (history[..., -1] > 500)
+
+    efforts, history = {}, HISTORY * [1, 100, 1]
+    monkeypatch.setattr("advbook.forecast.methods.projected.continuation", recorded)
+    options = {"direction": "up", "epsilons": [0.01], "estimator": "reparametrization"}
+    forecast.attack(forgetting(-2), history, reads_the_oldest_value_if_high, **options)
+    assert efforts == {32: ["S0", "S2"], 64: ["S1"]}
+
+
+def test_plain_pgd_refuses_a_gradient_that_is_zero_or_masked():
+    options = {"direction": "up", "epsilons": [0.1], "method": "pgd"}
+    with pytest.raises(InputError, match="is zero or not finite"):
+        forecast.attack(untrained(), HISTORY, lambda y: 0 * y[..., 0], estimator="smoothed", **options)
+    masked = forecast.TorchForecaster(
+        lambda x, noise: (x[:, 0] + 5 * x[:, 1].detach())[:, None, None] + noise, 2, 1
+    )
+    with pytest.raises(InputError, match="disagrees with finite differences"):
+        forecast.attack(masked, HISTORY, forecast.Total(1), **options)

@@ -152,4 +152,4 @@ def test_a_block_shorter_than_a_window_still_serves_for_validation(model):
     history = loads()
     history.iloc[400:-60, 1] = np.nan
     _, validate, _ = split(model, History.of(history), 0.15)
-    assert 1 in validate.columns and np.isfinite(validate.exact(np.arange(len(validate)), 24)).all()
+    assert 1 in validate.columns and np.isfinite(validate.exact(24)).all()

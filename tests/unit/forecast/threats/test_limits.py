@@ -189,8 +189,8 @@ def test_a_series_result_does_not_depend_on_its_neighbours():
 )
 def test_the_recheck_stops_a_history_that_breaks_a_limit(limits, change, rule, monkeypatch):
     monkeypatch.setattr(
-        "advbook.forecast.threats.limits.LimitedNorm.apply",
-        lambda self, w, rows, d: w.exact(rows) + change + 0 * d,
+        "advbook.forecast.threats.threat_model.ThreatModel.apply",
+        lambda self, d: self.clean + change + 0 * d,
     )
     with pytest.raises(RuntimeError, match=f"series 'a'.*: {rule}"):
         push(limits, 1)
@@ -208,11 +208,11 @@ def test_no_tensor_is_made_on_the_default_device():
 @pytest.mark.parametrize(
     ("limits", "options", "message"),
     [
-        ({"last": 0}, {}, "last must be a whole number"),
-        ({"cap": np.nan}, {}, "cap must be a number above 0"),
+        ({"last": 0}, {}, "last must be greater"),
+        ({"cap": np.nan}, {}, "cap must be a finite"),
         ({"tick": pd.Series({"a": 1.0})}, {}, "tick has no finite value for series 'b'"),
         ({"points": 1, "keep_total": True}, {}, "needs two values"),
-        ({"keep_total": "no"}, {}, "True or False"),
+        ({"keep_total": "no"}, {}, "must be a boolean"),
         ({"mask": [0, 1, 2]}, {}, "only True and False"),
         ({"mask": [True] * 5}, {}, "reads 6 values"),
         ({"mask": [True] + [False] * 5, "last": 2}, {}, "no value that can change"),

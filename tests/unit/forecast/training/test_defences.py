@@ -172,9 +172,9 @@ def test_the_last_price_is_no_way_round_the_certificate():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda m: forecast.AdversarialTraining(0.1, share=1), "share must be a number between 0 and 1"),
-        (lambda m: forecast.NoiseAugmentation(0), "sigma must be a number above 0"),
-        (lambda m: forecast.harden(m, prices(), "noise"), "defence must be like"),
+        (lambda m: forecast.AdversarialTraining(0.1, share=1), "share must be less than 1"),
+        (lambda m: forecast.NoiseAugmentation(0), "sigma must be greater than 0"),
+        (lambda m: forecast.harden(m, prices(), "noise"), "defence must be an instance of"),
         (
             lambda m: forecast.harden(forecast.Smoothed(m, 1), prices(), None),
             "Only a forecaster of forecast.fit",

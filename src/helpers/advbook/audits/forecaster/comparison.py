@@ -10,7 +10,7 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.core.means import shares_of_first, with_interval
-from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.estimators import Pathwise
 from advbook.forecast.inference.statistics import Statistic
 
@@ -43,8 +43,8 @@ def attack_methods(model: forecast.Model, statistic: Statistic, usual: Method) -
     """By measure: the `usual` attack, and one with ten times its queries, or 5 times its steps and 2 its samples."""
     if isinstance(usual, forecast.Queries):
         return {SHIFT: usual, HARDER: forecast.Queries(10 * usual.limit(model.context))}
-    samples = Pathwise().enough(Question(model, statistic))
-    return {SHIFT: usual, HARDER: forecast.Projected(steps=5 * usual.effort(model), samples=2 * samples)}
+    samples = Pathwise().default_samples(Estimand(model, statistic))
+    return {SHIFT: usual, HARDER: forecast.Projected(samples=2 * samples, effort=5)}
 
 
 def compare(measured: pd.DataFrame) -> pd.DataFrame:

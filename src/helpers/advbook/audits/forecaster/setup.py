@@ -12,13 +12,12 @@ from advbook.audits.forecaster.series import default_forecaster, last_readings, 
 from advbook.audits.loading import load_named
 from advbook.core.budgets import checked_budgets
 from advbook.core.errors import InputError
-from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.statistics import Statistic
 from advbook.forecast.inputs.domains import NUMBERS
 from advbook.forecast.inputs.windows import Windows
-from advbook.forecast.threats.limits import limited
 from advbook.forecast.threats.norms import norm_for
-from advbook.forecast.threats.region import Region
+from advbook.forecast.threats.threat_model import ThreatModel
 
 DIRECTIONS = {"up": 1, "down": -1}
 EXAMPLE_THRESHOLD = 0.05  # what the report uses where the user sets none
@@ -85,35 +84,33 @@ class Setup:
         self.origins = last_readings(self.history)
         self.model = _victim(model, self.history, horizon, options)
         self.horizon = horizon or self.model.horizon
-        if self.horizon > self.model.horizon and not self.model.has_density:
+        if self.horizon > self.model.horizon and not self.model.sampling.any_horizon:
             raise InputError(
                 f"horizon is {self.horizon}, and this model forecasts {self.model.horizon} steps."
             )
         self.statistic_name, self.statistic = statistic, STATISTICS[statistic][0](self.horizon)
         self.norm = norm_for(norm, self.model.domain).name
-        by_gradients = queries is None and self.model.has_gradients
+        by_gradients = queries is None and self.model.differentiable
         self.method = forecast.Projected() if by_gradients else forecast.Queries(queries)
         sampling = {"origins": self.origins, "samples": 4000, **options}
         self.clean = forecast.expect(self.model, self.history, self.statistic, **sampling)["mean"].droplevel(
             1
         )
 
-        windows = Windows.of(self.model, self.history, self.origins, self.horizon)
-        limited_norm = limited(norm_for(norm, self.model.domain), self.limits, windows)
-        rows, names = np.arange(len(windows)), self.history.columns
-        self.spread = pd.Series(windows.spread(rows)[:, 0], names)
+        windows = Windows.of(self.history, self.origins, self.model.context, self.model.domain)
+        threat, names = ThreatModel.of(windows, norm, self.limits), self.history.columns
+        self.spread = pd.Series(windows.spread()[:, 0], names)
         usual = self._usual_budgets()
         self.budget = budget or (epsilons[-1] if epsilons else usual[-2])
         self.epsilons = checked_budgets([*(epsilons or usual), self.budget])
-        region = Region.of(limited_norm, self.limits or forecast.Limits(), windows.batch(rows))
-        self.immovable = names[~region.has_room(self.budget)].tolist()
+        self.immovable = names[~threat.region.has_room(self.budget)].tolist()
         if len(self.immovable) == len(names):
             raise InputError(
                 f"No reading of any series can change within a budget of {self.budget:g}"
                 f"{' and these limits' * bool(self.limits)}, so any model would pass. Raise budget, or check tick, "
                 "cap and norm."
             )
-        self.units = self._units(threshold_unit, statistic, windows.exact(rows))
+        self.units = self._units(threshold_unit, statistic, windows.exact())
         self.unit = self.units.iloc[0] if self.units.nunique() == 1 else "auto"
         per_step = self.spread * (self.horizon if statistic == "total" else 1)
         self.size = self.clean.abs().where(self.units == "share", per_step.where(self.units == "spread", 1.0))
@@ -148,14 +145,14 @@ class Setup:
         method = (
             forecast.Queries(effort * self.method.limit(self.model.context))
             if isinstance(self.method, forecast.Queries)
-            else forecast.Projected(effort * self.method.effort(self.model))
+            else forecast.Projected(effort=effort)
         )
         return self.attack(
             direction=direction,
             epsilons=[self.budget],
             origins=self.origins[self.history.columns.isin(series)],
             method=method,
-            samples=effort * Question(self.model, self.statistic).enough_samples,
+            samples=effort * Estimand(self.model, self.statistic).samples(),
             seed=seed,
         )
 

@@ -160,7 +160,7 @@ def account(setup: Setup) -> str:
         victim = f"An LSTM on {reads} was trained on all but the last {TEST_FORECASTS * setup.horizon} times"
     else:
         victim = "The model is yours. If it was trained on the last times of this data, its quality below is flattered"
-    search = "its gradients" + " and the simple attackers" * model.foreign
+    search = "its gradients" + " and the simple attackers" * model.external
     if isinstance(setup.method, forecast.Queries):
         search = (
             f"at most {setup.method.limit(model.context):,} queries for each series, direction and budget"

@@ -2,18 +2,19 @@
 
 import copy
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from advbook.core.checks import Flag, check
+from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError, model_errors
 from advbook.forecast.adapters.mixing import MixingCheck
-from advbook.forecast.inputs.checks import flag
 from advbook.forecast.inputs.domains import NUMBERS, NUMBERS_WITH_GAPS, Domain
-from advbook.forecast.models.base import Model
-from advbook.forecast.models.likelihoods import Gaussian, Likelihood
+from advbook.forecast.models.base import Model, Sampling
+from advbook.forecast.models.likelihoods import normal_quantile
 
 
 def _as_paths(returned: Any) -> Tensor:
@@ -26,30 +27,27 @@ def _as_paths(returned: Any) -> Tensor:
 
 
 class _Wrapper(Model):
-    example: Tensor
+    example: Tensor  # of the dtype and the device that the function works in
 
     def __init__(self, function: Callable[..., Any], context: int, horizon: int, gaps: bool) -> None:
         super().__init__(context, horizon)
         if not callable(function):
             raise InputError(f"{type(self).__name__} needs a function, not a {type(function).__name__}.")
-        self.function, self.gaps, self.repeats_left = function, flag("gaps", gaps), 4
-        self.movable = isinstance(function, nn.Module)
+        self.function, self.gaps, self.repeats_left = function, check("gaps", gaps, Flag), 4
 
     @property
     def domain(self) -> Domain:
         return NUMBERS_WITH_GAPS if self.gaps else NUMBERS
 
-    @property
-    def like(self) -> Tensor:
-        return self.example
-
-    def private_copy(self) -> Any:
+    def frozen(self, device: str | torch.device) -> Self:
         if isinstance(self.function, nn.Module):
-            return copy.deepcopy(self)
-        return copy.deepcopy(self, {id(self.function): self.function})  # it may hold what cannot be copied
+            return super().frozen(device)
+        # A plain function may hold what cannot be copied, and its tensors cannot follow it to another device.
+        private = copy.deepcopy(self, {id(self.function): self.function})
+        return private.to(resolve_device("cpu" if device == "auto" else device))
 
     def _checked(self, call: Callable[[], Any], shape: tuple[int, ...], advice: str) -> Tensor:
-        """The paths of `call`. The first few run twice, for a search cannot tell noise from its own effect."""
+        """The paths of `call`. The first few calls are repeated, to refuse a function whose noise we do not control."""
         with model_errors("to draw paths"):
             returned = [call() for _ in range(1 + bool(self.repeats_left))]
         if (paths := _as_paths(returned[0])).shape != shape:
@@ -61,7 +59,7 @@ class _Wrapper(Model):
                     f"The forecaster gave other paths for the same input, so it cannot be judged. {advice}"
                 )
             self.repeats_left -= 1
-        return paths.to(self.like)
+        return paths.to(self.example)
 
 
 class TorchForecaster(_Wrapper):
@@ -81,9 +79,13 @@ class TorchForecaster(_Wrapper):
         self, function: Callable[[Tensor, Tensor], Tensor], context: int, horizon: int, gaps: bool = False
     ) -> None:
         super().__init__(function, context, horizon, gaps)
-        self.likelihood, self.mixing_check = Gaussian(), MixingCheck()
+        self.mixing_check = MixingCheck()
         dtype = next((p.dtype for p in self.parameters() if p.is_floating_point()), torch.float32)
         self.register_buffer("example", torch.zeros((), dtype=dtype))
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(normal_quantile)
 
     def simulate(self, state: Tensor, noise: Tensor) -> Tensor:
         return self.mixing_check(self._simulate, state, noise)
@@ -107,9 +109,8 @@ class SampleFunction(_Wrapper):
         gaps: it accepts NaN for a missing reading, and for the time before a series starts.
     """
 
-    has_gradients = False
-    samples_at_once = 512
-    floats_per_step = 20  # no backward pass keeps anything
+    differentiable = False
+    sampling = Sampling(chunk_multiple=512, floats_per_step=20)  # its uniform noise only makes a seed
 
     def __init__(
         self,
@@ -119,7 +120,6 @@ class SampleFunction(_Wrapper):
         gaps: bool = False,
     ) -> None:
         super().__init__(function, context, horizon, gaps)
-        self.likelihood = Likelihood()  # its noise is the uniform numbers themselves, which only make a seed
         self.register_buffer("example", torch.zeros((), dtype=torch.float64))
 
     def _draw(self, history: np.ndarray, uniforms: np.ndarray) -> Tensor:
@@ -133,7 +133,7 @@ class SampleFunction(_Wrapper):
         return self._checked(call, uniforms.shape, "Draw from the `rng` that it is given.").detach().clone()
 
     def simulate(self, state: Tensor, noise: Tensor) -> Tensor:
-        numpy_state, size = np.random.get_state(), self.samples_at_once  # noqa: NPY002
+        numpy_state, size = np.random.get_state(), self.sampling.chunk_multiple  # noqa: NPY002
         try:
             with torch.random.fork_rng(devices=[]):
                 windows = [

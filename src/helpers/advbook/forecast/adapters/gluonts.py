@@ -18,9 +18,9 @@ from advbook.core.errors import InputError, model_errors
 from advbook.forecast.inputs.domains import NUMBERS_WITH_GAPS, Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, Windows
-from advbook.forecast.models.base import Extras, Model
+from advbook.forecast.models.base import Covariates, Model, Sampling, like
 from advbook.forecast.models.calendar import check_regular, frequency_of
-from advbook.forecast.models.likelihoods import Likelihood, draw_count
+from advbook.forecast.models.likelihoods import draw_count
 from advbook.forecast.models.networks import branch
 
 _FEATURES = ("feat_static_cat", "feat_static_real", "past_time_feat", "future_time_feat")
@@ -31,37 +31,37 @@ def _student_quantile(freedom: Tensor, u: Tensor) -> Tensor:
     quantile = scipy.special.stdtrit(at, level)
     if not freedom.requires_grad:
         return u.new_tensor(quantile)
-    slope = (scipy.special.stdtrit(at * (1 + 1e-5), level) - quantile) / (1e-5 * at)
-    return u.new_tensor(quantile) + u.new_tensor(slope) * (freedom - freedom.detach())
+    derivative = (scipy.special.stdtrit(at * (1 + 1e-5), level) - quantile) / (1e-5 * at)
+    return u.new_tensor(quantile) + u.new_tensor(derivative) * (freedom - freedom.detach())
 
 
-def _draw(law: Any, u: Tensor) -> Tensor:
-    if isinstance(law, NegativeBinomial):
-        return draw_count(law.mean.double(), law.total_count.double(), u)
-    base = law.base_dist
+def _draw(distribution: Any, u: Tensor) -> Tensor:
+    if isinstance(distribution, NegativeBinomial):
+        return draw_count(distribution.mean.double(), distribution.total_count.double(), u)
+    base = distribution.base_dist
     standard = (
         base.icdf(u) if isinstance(base, Normal) else base.loc + base.scale * _student_quantile(base.df, u)
     )
-    return law.loc + law.scale * standard
+    return distribution.loc + distribution.scale * standard
 
 
 class _DeepAR(Model):
     def __init__(self, predictor: Any, network: Any, fields: Mapping[Hashable, Mapping[str, Any]]) -> None:
         super().__init__(network._past_length, predictor.prediction_length)
         self.network, self.transform, self.fields = network, predictor.input_transform, dict(fields)
-        self.likelihood = Likelihood()
-        self.likelihood.discrete = issubclass(network.distr_output.distr_cls, NegativeBinomial)
-        self.has_control_variate = not network.nonnegative_pred_samples
 
     @property
     def domain(self) -> Domain:
         return NUMBERS_WITH_GAPS
 
     @property
-    def like(self) -> Tensor:
-        return self.network.rnn.weight_ih_l0
+    def sampling(self) -> Sampling:
+        return Sampling(
+            discrete=issubclass(self.network.distr_output.distr_cls, NegativeBinomial),
+            controlled=None if self.network.nonnegative_pred_samples else self._conditional_means,
+        )
 
-    def extras(self, history: History, horizon: int) -> Extras:
+    def prepare(self, history: History, horizon: int) -> Covariates:
         periods = history.times
         if not isinstance(periods, pd.PeriodIndex):
             frequency = frequency_of(periods)
@@ -71,7 +71,7 @@ class _DeepAR(Model):
                 .to_period(pd.DatetimeIndex([], freq=frequency).freq)
             )
 
-        def features(windows: Windows, column: int, end: int) -> dict[str, Any]:
+        def features(column: int, end: int) -> dict[str, Any]:
             name, values = history.series[column], history.values[: end + 1, column]
             first = np.isfinite(values).argmax()  # the age feature counts from here
             entry = {"start": periods[first], "target": values[first:].copy(), **self.fields.get(name, {})}
@@ -88,16 +88,16 @@ class _DeepAR(Model):
                 )
             return found
 
-        def gather(windows: Windows, rows: np.ndarray) -> dict[str, Tensor]:
-            found = [features(windows, windows.columns[row], windows.ends[row]) for row in rows]
+        def gather(windows: Windows) -> dict[str, Tensor]:
+            found = list(map(features, windows.columns, windows.ends))
             stacked = {name: np.stack([one[name] for one in found]) for name in _FEATURES}
-            return {name: torch.as_tensor(array, device=self.like.device) for name, array in stacked.items()}
+            return {name: torch.as_tensor(array, device=like(self).device) for name, array in stacked.items()}
 
         return gather
 
     @model_errors("to read a history")
     def encode(self, history: Tensor, batch: Batch) -> Any:
-        *features, future = (batch.extras[name] for name in _FEATURES)
+        *features, future = (batch.covariates[name] for name in _FEATURES)
         observed, history = ~history.isnan(), history.nan_to_num(0)
         params, scale, _, static, memory = self.network.unroll_lagged_rnn(
             *features, history, observed.to(history), future[:, :1]
@@ -122,19 +122,17 @@ class _DeepAR(Model):
                 known = branch(torch.cat([static, future[:, step]], 1), len(u))
                 output, memory = network.rnn(torch.cat([lagged, known], 1)[:, None], memory)
                 params = network.param_proj(output)
-            law = network.output_distribution(
-                [param.clone() for param in params], scale=scale
-            )  # it writes to them
-            draws.append(_draw(law, u[:, step : step + 1]))
-            means.append(law.mean)
-        return network.post_process_samples(torch.cat(draws, 1)).view_as(noise), torch.cat(means, 1).view_as(
-            noise
-        )
+            copies = [param.clone() for param in params]  # GluonTS writes to them
+            distribution = network.output_distribution(copies, scale=scale)
+            draws.append(_draw(distribution, u[:, step : step + 1]))
+            means.append(distribution.mean)
+        paths = network.post_process_samples(torch.cat(draws, 1))
+        return paths.view_as(noise), torch.cat(means, 1).view_as(noise)
 
     def simulate(self, state: Any, noise: Tensor) -> Tensor:
         return self._generate(state, noise)[0]
 
-    def simulate_steadied(self, state: Any, noise: Tensor) -> Tensor:
+    def _conditional_means(self, state: Any, noise: Tensor) -> Tensor:
         return self._generate(state, noise)[1]
 
 

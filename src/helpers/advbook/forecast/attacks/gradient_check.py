@@ -1,4 +1,4 @@
-"""The check that a model which we did not write has the gradient that it claims.
+"""The check that an external model's autograd gradient is its true one.
 
 A gradient that is cut in part, by `detach` or by rounding, is not zero. It leads a search astray, and
 the model then looks robust.
@@ -11,37 +11,38 @@ import torch
 
 from advbook.core.errors import InputError
 from advbook.core.seeds import stream, uniform
-from advbook.forecast.inference.estimand import Question
+from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.estimators import Pathwise
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.inference.statistics import Total
 from advbook.forecast.methods.problem import Problem
 
 _WINDOWS, _DIRECTIONS, _SAMPLES = 16, 8, 256
-# In units of a series' usual step. Shorter ones would slip between the stairs of a rounded value.
+# In units of a series' usual step. Shorter ones would miss the steps of a rounded value.
 _STEPS = (0.1, 0.03)
 
 
 def refuse_masked(problem: Problem) -> None:
     """Stop if finite differences on common random numbers contradict autograd on over a quarter of some windows."""
-    question = problem.question
-    if question.model.likelihood.discrete:  # its draws are smoothed on purpose
+    estimand = problem.estimand
+    if estimand.sampling.discrete:  # its draws are smoothed on purpose
         return
-    if question.continuous is False:  # and so is this statistic, which leaves the model to check
+    if estimand.continuous is False:  # and so is this statistic, which leaves the model to check
         problem = copy.copy(problem)
-        problem.question = Question(question.model, Total(question.horizon))
+        problem.objective = Objective.of(Estimand(estimand.model, Total(estimand.horizon)), problem.batch)
     rows, batch = problem.rows[:_WINDOWS], problem.batch[:_WINDOWS]
-    zero, history = torch.zeros_like(batch.values), batch.windows.exact(batch.rows)
+    zero, history = torch.zeros_like(batch.values), batch.exact()
     steps = (
         np.sqrt(np.mean(np.nan_to_num(np.diff(history)) ** 2, -1, keepdims=True)) if zero.shape[1] > 1 else 0
     )
-    usual = zero.new_tensor(np.where(steps > 0, steps, batch.windows.spread(batch.rows)))
-    reach = usual / problem.units[rows].amax(-1, keepdim=True).clamp_min(1e-30)
+    usual = zero.new_tensor(np.where(steps > 0, steps, batch.spread()))
+    scale = usual / problem.units[rows].amax(-1, keepdim=True).clamp_min(1e-30)
     signs = (
         (uniform(stream(batch.keys, problem.seed, "check"), _DIRECTIONS, zero.shape[1]) - 0.5).sign().to(zero)
     )
-    moves = signs.transpose(0, 1) * reach * (problem.floor[rows] < -max(_STEPS) * reach)
+    moves = signs.transpose(0, 1) * scale * (problem.floor[rows] < -max(_STEPS) * scale)
 
-    claimed = (problem.slope(Pathwise(), rows, zero, _SAMPLES, "check")[1] * moves).sum(-1)
+    claimed = (problem.gradient(Pathwise(), rows, zero, _SAMPLES, "check")[1] * moves).sum(-1)
     claimed = claimed.double()  # the squares of very large or small units leave float32's range
     errors = []
     for step in _STEPS:
@@ -54,5 +55,5 @@ def refuse_masked(problem: Problem) -> None:
     if torch.stack(errors).nan_to_num(0).amin(0).quantile(0.75) > 0.2:
         raise InputError(
             "The gradient disagrees with finite differences, so following it would make the model look robust. "
-            "Something blocks it, such as detach, no_grad, rounding or a step. Mend that, or use method='queries'."
+            "Something blocks it, such as detach, no_grad, rounding or a step. Fix that, or use method='queries'."
         )

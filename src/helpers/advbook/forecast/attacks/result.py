@@ -8,8 +8,8 @@ import pandas as pd
 
 from advbook.core.budgets import budget_position
 from advbook.core.errors import InputError
-from advbook.forecast.inputs.windows import Windows, locate_times
-from advbook.forecast.threats.norms import Norm
+from advbook.forecast.inputs.windows import locate_times
+from advbook.forecast.threats.threat_model import ThreatModel
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,8 +26,7 @@ class AttackResult:
 
     table: pd.DataFrame
     epsilons: tuple[float, ...]
-    _windows: Windows = field(repr=False)
-    _norm: Norm = field(repr=False)
+    _threat: ThreatModel = field(repr=False)
     _deltas: np.ndarray = field(repr=False)
     _order: pd.Index = field(repr=False)
 
@@ -36,7 +35,7 @@ class AttackResult:
 
         Windows of different origins overlap, so with several origins, name one.
         """
-        windows, history = self._windows, self._windows.history
+        history = (windows := self._threat.windows).history
         ends = np.unique(windows.ends if origin is None else locate_times(history.times, origin))
         rows = np.flatnonzero(windows.ends == ends[0])
         if len(ends) > 1 or not len(rows):
@@ -47,38 +46,35 @@ class AttackResult:
 
     def changes(self, epsilon: float) -> pd.DataFrame:
         """Every reading of every window: its `series`, `origin` and `time`, and its `clean` and `attacked` value."""
-        history = self._windows.history
-        rows, times, columns, attacked = self._cells(epsilon, np.arange(len(self._windows)))
-        labels = self._windows.labels.iloc[rows].reset_index(drop=True)
+        history = self._threat.windows.history
+        rows, times, columns, attacked = self._cells(epsilon, np.arange(len(self._threat.windows)))
+        labels = self._threat.windows.labels.iloc[rows].reset_index(drop=True)
         return labels.assign(
             time=history.times[times], clean=history.values[times, columns], attacked=attacked
         )
 
     def _cells(self, epsilon: float, rows: np.ndarray) -> tuple[np.ndarray, ...]:
         """For each reading of some windows: the window, its row and column in the history, and its attacked value."""
-        windows = self._windows
-        attacked = self._norm.apply(
-            windows, rows, self._deltas[budget_position(epsilon, self.epsilons), rows]
-        )
+        windows = (threat := self._threat[rows]).windows
+        attacked = threat.apply(self._deltas[budget_position(epsilon, self.epsilons), rows])
         which, lag = np.nonzero(~np.isnan(attacked))
-        return rows[which], windows.span(rows)[which, lag], windows.columns[rows[which]], attacked[which, lag]
+        return rows[which], windows.span()[which, lag], windows.columns[which], attacked[which, lag]
 
     def perturbation(self, epsilon: float) -> pd.DataFrame:
         """The change in the budget's units: a row for each window and a column for each lag, 0 last."""
         deltas = self._deltas[budget_position(epsilon, self.epsilons)]
-        return pd.DataFrame(deltas.astype(float), self._windows.index, self._windows.lags)
+        return pd.DataFrame(deltas.astype(float), self._threat.windows.index, self._threat.windows.lags)
 
 
 def merged(result: AttackResult, other: AttackResult, sign: float, supersedes: bool = False) -> AttackResult:
-    """`result` with each winner of `other` that moves the statistic further in the direction `sign`.
+    """`result` with each perturbation of `other` that moves the statistic further in the direction `sign`.
 
-    `other` may have fewer windows and budgets. A winner must lead by more than the sampling error. If `other`
+    `other` may have fewer windows and budgets. Its shift must lead by more than the sampling error. If `other`
     `supersedes`, as a harder attack on more samples does, then at its own budgets it need only not trail by that.
     """
     table, deltas, count = result.table.copy(), result._deltas.copy(), len(result.epsilons)
-    rows = pd.MultiIndex.from_frame(result._windows.labels).get_indexer(
-        pd.MultiIndex.from_frame(other._windows.labels)
-    )
+    ours, theirs = (pd.MultiIndex.from_frame(one._threat.windows.labels) for one in (result, other))
+    rows = ours.get_indexer(theirs)
     figures = ["norm", "clean", "attacked", "shift", "shift_low", "shift_high"]
     for place, epsilon in enumerate(other.epsilons):
         new = other.table.iloc[place :: len(other.epsilons)]

@@ -10,8 +10,8 @@ from torch import Tensor
 from advbook.core.errors import InputError
 from advbook.forecast.attacks.recheck import measure
 from advbook.forecast.attacks.result import AttackResult
-from advbook.forecast.inference.estimand import Question
-from advbook.forecast.inference.expectation import WINDOWS_PER_BATCH, checked_samples
+from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
 from advbook.forecast.models.base import Model, frozen
@@ -41,20 +41,21 @@ def transfer(
     """
     if not isinstance(result, AttackResult):
         raise InputError(f"result must come from forecast.attack, and is a {type(result).__name__}.")
-    question, attacked = Question(frozen(victim, device), statistic, given), result._windows
+    estimand, attacked = Estimand(frozen(victim, device), statistic, given), result._threat.windows
     history = pd.DataFrame(attacked.history.values, attacked.history.times, attacked.history.series)
-    windows = question.windows(history, pd.MultiIndex.from_frame(attacked.labels))
-    samples = checked_samples(question.enough_samples if samples is None else samples, question)
-    shared, parts = min(windows.context, attacked.context), []
-    for batch in windows.batches(WINDOWS_PER_BATCH, "Transferring"):
-        histories = np.repeat(windows.exact(batch.rows)[None], len(result.epsilons), 0)
-        for values, delta in zip(histories, result._deltas[:, batch.rows], strict=True):
-            values[:, -shared:] = result._norm.apply(attacked, batch.rows, delta)[:, -shared:]
+    loader, samples = (
+        estimand.loader(history, pd.MultiIndex.from_frame(attacked.labels)),
+        estimand.samples(samples),
+    )
+    shared, parts = min(victim.context, attacked.context), []
+    for place, batch in loader.batches(WINDOWS_PER_BATCH, "Transferring"):
+        histories = np.repeat(batch.exact()[None], len(result.epsilons), 0)
+        histories[..., -shared:] = result._threat[place].apply(result._deltas[:, place])[..., -shared:]
         if (wrong := np.asarray(victim.domain.refuses(histories).any((0, 2)))).any():
             raise InputError(
                 f"The attack on {batch.first(wrong)} has a value where the victim needs {victim.domain.needs}."
             )
-        parts.append(measure(question, batch, histories, samples, seed))
+        parts.append(measure(Objective.of(estimand, batch), histories, samples, seed))
     table = result.table.assign(
         **{name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]}
     )

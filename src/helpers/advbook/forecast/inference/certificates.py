@@ -6,40 +6,39 @@ quantiles Φ(Φ⁻¹(q) ± r/σ), and order statistics of independent paths boun
 """
 
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 from scipy.special import ndtr, ndtri
 from torch import Tensor
 
 from advbook.core.budgets import L2, checked_budgets
-from advbook.core.errors import InputError, fraction, whole_number
+from advbook.core.checks import Count, Fraction, checked
+from advbook.core.errors import InputError
 from advbook.core.seeds import stream
-from advbook.forecast.inference.estimand import Question
-from advbook.forecast.inference.expectation import WINDOWS_PER_BATCH, refuse_non_finite, sample_chunks
-from advbook.forecast.inference.noise import PLAIN
+from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
+from advbook.forecast.inference.expectation import refuse_non_finite
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.inference.statistics import Statistic
 from advbook.forecast.inputs.domains import PRICES
-from advbook.forecast.inputs.windows import Batch
-from advbook.forecast.models.base import frozen
 from advbook.forecast.models.smoothing import Smoothed
-from advbook.forecast.threats.norms import Norm, norm_for
+from advbook.forecast.threats.threat_model import ThreatModel
 
 _VALUES_PER_BATCH = 2**22
 
 
-def _reach(norm: Norm, batch: Batch, budget: float, log: bool) -> tuple[np.ndarray, np.ndarray]:
+def _radius(threat: ThreatModel, budget: float, log: bool) -> tuple[np.ndarray, np.ndarray]:
     """The Euclidean radius `(W,)` that holds the budget where the noise is added, and the last value's own part."""
-    units = norm.units(batch.windows, batch.rows)
-    alone = budget * units  # each value's largest change
+    alone = budget * threat.units  # each value's largest change
     if log:
-        sizes = np.abs(batch.windows.exact(batch.rows))
+        sizes = np.abs(threat.clean)
         # A fall moves a logarithm further than a rise does, and by convexity one large fall further than many.
         with np.errstate(divide="ignore"):
             alone = -np.log1p(-np.divide(alone, sizes, out=np.zeros_like(alone), where=alone > 0).clip(max=1))
-    return alone.max(-1) if isinstance(norm.ball, L2) else np.linalg.norm(alone, axis=-1), alone[:, -1]
+    return alone.max(-1) if isinstance(threat.norm.ball, L2) else np.linalg.norm(alone, axis=-1), alone[:, -1]
 
 
 def _bounds(ordered: np.ndarray, q: float, distance: np.ndarray, risk: float) -> np.ndarray:
@@ -64,17 +63,18 @@ def _carries_last_price(model: Smoothed, statistic: Statistic) -> bool:
 
 
 @torch.no_grad()
+@checked
 def certify(
     model: Smoothed,
     history: pd.DataFrame | pd.Series,
     statistic: Statistic | Callable[..., Tensor],
     *,
     epsilons: float | Iterable[float],
-    quantile: float = 0.5,
+    quantile: Fraction = 0.5,
     norm: str = "l2",
-    confidence: float = 0.999,
+    confidence: Fraction = 0.999,
     origins: Any = None,
-    samples: int = 4000,
+    samples: Annotated[Count, Field(le=_VALUES_PER_BATCH)] = 4000,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> pd.DataFrame:
@@ -95,29 +95,22 @@ def certify(
     """
     if not isinstance(model, Smoothed):
         raise InputError("Only a smoothed forecaster has a certificate. Wrap this one in forecast.Smoothed.")
-    question = Question(frozen(model, device), statistic)
-    budgets, chosen_norm = checked_budgets(epsilons), norm_for(norm, model.domain)
-    q, risk = fraction("quantile", quantile), 1 - fraction("confidence", confidence)
-    carried, samples = (
-        _carries_last_price(model, question.statistic),
-        whole_number("samples", samples, most=_VALUES_PER_BATCH),
-    )
-    windows, parts = question.windows(history, origins), []
-    for batch in windows.batches(min(_VALUES_PER_BATCH // samples, WINDOWS_PER_BATCH), "Certifying"):
-        state, keys = question.model.encode(batch.values, batch), stream(batch.keys, seed, "certify")
-        draws = [
-            question.samples(state, batch.values, batch, noise, reduced=False)[0].cpu()
-            for _, noise in sample_chunks(question, keys, samples, PLAIN)
-        ]
+    estimand, budgets = Estimand(model.frozen(device), statistic), checked_budgets(epsilons)
+    carried, loader = _carries_last_price(model, estimand.statistic), estimand.loader(history, origins)
+    threats, parts = ThreatModel.of(loader.windows, norm), []
+    for place, batch in loader.batches(min(_VALUES_PER_BATCH // samples, WINDOWS_PER_BATCH), "Certifying"):
+        chunks = Objective.of(estimand, batch).clean_paths(stream(batch.keys, seed, "certify"), samples)
+        draws = [estimand.evaluate(paths, batch.values, None)[0].cpu() for _, paths, _ in chunks]
         ordered = np.sort(torch.cat(draws, 1).double().numpy())
         refuse_non_finite(np.isfinite(ordered).all(-1), batch, "statistic")
-        clean = np.quantile(ordered, q, -1, method="inverted_cdf")
+        clean = np.quantile(ordered, quantile, -1, method="inverted_cdf")
+        threat, sigma = threats[place], batch.each("sigma", model.sigma)
         for budget in budgets:
-            radius, last = _reach(chosen_norm, batch, budget, model.log)
-            low, high = _bounds(ordered, q, radius / model.sigmas(windows, batch.rows), risk)
+            radius, last = _radius(threat, budget, model.log)
+            low, high = _bounds(ordered, quantile, radius / sigma, 1 - confidence)
             if carried:
                 fall = -np.expm1(-last)
                 low, high = low * (1 - fall * np.sign(low)), high * (1 + fall * np.sign(high))
             columns = {"epsilon": budget, "radius": radius, "clean": clean, "low": low, "high": high}
-            parts.append(windows.labels.iloc[batch.rows].assign(**columns))
+            parts.append(loader.windows.labels.iloc[place].assign(**columns))
     return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)

@@ -1,144 +1,108 @@
-"""The expectation that a call asks for, `E[χ(y) | x, z]`, and the samples that estimate it."""
+"""The estimand: the expectation `E[χ(y) | x, z]` of a statistic χ, given any observation z on the future."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 from torch import Tensor
 
+from advbook.core.checks import Count, check
 from advbook.core.devices import room
 from advbook.core.errors import InputError
-from advbook.forecast.inference.noise import Scheme
 from advbook.forecast.inference.observations import Observation, RatioEquals, ValueEquals, Weighted
 from advbook.forecast.inference.statistics import Statistic, as_statistic
-from advbook.forecast.inputs.checks import check_type
-from advbook.forecast.inputs.windows import Batch, Windows
-from advbook.forecast.models.base import Model
+from advbook.forecast.inputs.windows import Windows
+from advbook.forecast.models.base import Density, Loader, Model, like
 
 CHUNK_FLOATS = 2**25  # what one forward and backward pass may keep: 128 MB in float32
+WINDOWS_PER_BATCH = 512
 
 
-class Question:
-    """A frozen model, a statistic, and what is given."""
+class Estimand:
+    """A frozen model, a statistic and an observation, checked against each other.
+
+    Attributes:
+        exact, weighted: the observations that fix a step's value, and those that weight a finished path.
+        horizon: how many steps a path needs.
+        draws: the random numbers behind one path.
+        controlled: whether the control variate applies.
+        room: how many times a CPU's chunk of work the model's device takes.
+    """
 
     def __init__(
-        self,
-        model: Model,
-        statistic: Statistic | Callable[..., Tensor],
-        given: Observation | None = None,
+        self, model: Model, statistic: Statistic | Callable[..., Tensor], given: Observation | None = None
     ) -> None:
-        check_type("given", given, Observation | None, "the observation RatioEquals(10, 1.0)")
         self.model, self.statistic = model, as_statistic(statistic, model.horizon)
-        self.like = model.like
-        self.room = room(self.like.device)
-        parts = given.parts if given else ()
+        self.sampling, self.like, self.room = model.sampling, like(model), room(like(model).device)
+        parts = given.parts if check("given", given, Observation | None) and given else ()
         self.exact = [part for part in parts if isinstance(part, ValueEquals)]
         self.weighted = [part for part in parts if isinstance(part, Weighted)]
-        steps = [part.step for part in self.exact]
+        self.conditional, steps = bool(parts), [part.step for part in self.exact]
         if len(set(steps)) < len(steps):
             raise InputError(f"given has two exact values for step {max(steps, key=steps.count)}.")
-        if parts and not model.likelihood.random:
+        if parts and not self.sampling.random:
             raise InputError(
                 "A deterministic forecaster has one future, so it cannot be conditioned with given."
             )
-        self.conditional = bool(parts)
-        self.horizon = max(
-            self.statistic.horizon, *steps, *(part.statistic.horizon for part in self.weighted), 1
-        )
-        if not model.has_density:  # such a model forecasts its own horizon and no other
-            if self.horizon > model.horizon:
-                raise InputError(
-                    f"That needs {self.horizon} steps, and this model forecasts {model.horizon}."
-                )
-            self.horizon = model.horizon
-        self.draws = self.horizon + model.history_noise  # random numbers behind one path
-        self.steadied = self.statistic.linear and model.has_control_variate and not parts
+        if self.exact:
+            self.density("An exact observation", "Use a narrow Belief instead.")
+        needed = max(self.statistic.horizon, *steps, *(part.statistic.horizon for part in self.weighted), 1)
+        self.horizon = needed if self.sampling.any_horizon else model.horizon
+        if needed > self.horizon:
+            raise InputError(f"That needs {needed} steps, and this model forecasts {model.horizon}.")
+        self.draws = self.horizon + self.sampling.extra_draws
+        self.controlled = self.statistic.linear and self.sampling.controlled is not None and not parts
 
     @property
     def continuous(self) -> bool | None:
         """Whether the pathwise gradient is unbiased, or `None` if that depends on a user's function."""
         answers = [self.statistic.continuous, *(part.continuous for part in self.weighted)]
-        return None if None in answers else all(answers) and not self.model.likelihood.discrete
+        return None if None in answers else all(answers) and not self.sampling.discrete
 
-    @property
-    def enough_samples(self) -> int:
-        """How many paths an attack reports on by default."""
-        return 128 if self.steadied else 4000 if self.conditional else 1000
+    def density(self, user: str, advice: str) -> Density:
+        """The model, whose density `user` needs."""
+        if not isinstance(self.model, Density):
+            raise InputError(
+                f"{user} needs the density of each step, which only advbook's own forecasters give. {advice}"
+            )
+        return self.model
 
-    def windows(self, history: pd.DataFrame | pd.Series, origins: Any) -> Windows:
-        """The windows that `origins` ask for, checked against the model and the question."""
-        windows = Windows.of(self.model, history, origins, self.horizon)
+    def samples(self, asked: int | None = None, paired: bool = True) -> int:
+        """How many paths to draw: those `asked` for, in whole antithetic pairs, or an attack's default."""
+        if asked is None:
+            return 128 if self.controlled else 4000 if self.conditional else 1000
+        count = check("samples", asked, Annotated[Count, Field(ge=4 if paired else 2)])
+        return count + count % 2 * paired
+
+    def loader(self, history: pd.DataFrame | pd.Series, origins: Any) -> Loader:
+        """The windows that `origins` ask for, checked against the model, the statistic and the observation."""
+        windows = Windows.of(history, origins, self.model.context, self.model.domain)
         statistics = [self.statistic, *(part.statistic for part in self.weighted)]
-        dividing = [one for one in statistics if one.reads == "ratios"]
+        ratios: list[object] = [one for one in statistics if one.reads == "ratios"]
+        ratios += [part for part in self.exact if isinstance(part, RatioEquals)]
         last = windows.history.values[windows.ends, windows.columns]
-        for asker in [*dividing, *(part for part in self.exact if isinstance(part, RatioEquals))]:
-            if (wrong := ~(last > 0)).any():
-                found = "missing" if np.isnan(last[wrong][0]) else f"{last[wrong][0]:g}"
-                raise InputError(
-                    f"{type(asker).__name__} is a ratio to the last value, which must be above zero. For "
-                    f"{windows.name(wrong.argmax())} it is {found}. Ask about values in the data's units instead."
-                )
-        return windows
+        if ratios and (wrong := ~(last > 0)).any():
+            found = "missing" if np.isnan(last[wrong][0]) else f"{last[wrong][0]:g}"
+            raise InputError(
+                f"{type(ratios[0]).__name__} is a ratio to the last value, which must be above zero. For "
+                f"{windows.first(wrong)} it is {found}. Ask about values in the data's units instead."
+            )
+        return Loader(self.model, windows, self.horizon)
 
     def windows_per_chunk(self, samples: int) -> int:
         """How many windows, with that many samples each, one pass may hold."""
         steps = self.model.context + samples * self.draws
-        count = max(self.room * CHUNK_FLOATS // (steps * self.model.floats_per_step), 1)
+        count = max(self.room * CHUNK_FLOATS // (steps * self.sampling.floats_per_step), 1)
         return count - count % 64 or count  # whole blocks of the kernel
 
-    def noise(self, keys: np.ndarray, samples: int, scheme: Scheme, skip: int = 0) -> Tensor:
-        """The likelihood's noise `(W, samples, H)`, after the first `skip` samples."""
-        uniforms = scheme.uniforms(keys, samples, self.draws, skip, self.like.device)
-        return self.model.likelihood.noise(uniforms.to(self.like))
-
-    def pins(self, history: Tensor, batch: Batch) -> dict[int, Tensor]:
-        """The raw value `(W,)` that each exactly observed step must have."""
-        pins = {part.step: part.pin(history, batch) for part in self.exact}
-        for step, pin in pins.items():
-            values = pin.detach().cpu().numpy()
-            wrong = self.model.domain.refuses(values)
-            if self.model.likelihood.discrete:
-                wrong |= ~np.isclose(values, values.round(), rtol=1e-6)
-            if wrong.any():
-                raise InputError(
-                    f"given puts {batch.first(wrong)} at {values[wrong][0]:g} on "
-                    f"step {step}, where the model needs {self.model.domain.needs}."
-                )
-        return pins
-
-    def paths(self, state: Any, history: Tensor, batch: Batch, noise: Tensor) -> tuple[Tensor, Tensor | None]:
-        """Sampled paths through the exact observations, and the log weight that those give them."""
-        if self.exact:
-            return self.model.simulate_through(state, noise, self.pins(history, batch))
-        return self.model.simulate(state, noise), None
-
-    def score(
+    def evaluate(
         self, paths: Tensor, history: Tensor, log_weight: Tensor | None, smoothed: bool = False
     ) -> tuple[Tensor, Tensor | None]:
-        """The statistic of each path `(W, S)`, and `log_weight` plus that of the other observations."""
+        """The statistic of each path `(W, S)`, and `log_weight` plus that of the weighted observations."""
         history = history[:, None]
         for part in self.weighted:
             more = part.log_weight(paths, history, smoothed)
             log_weight = more if log_weight is None else log_weight + more
         return (self.statistic.smoothed if smoothed else self.statistic)(paths, history), log_weight
-
-    def samples(
-        self,
-        state: Any,
-        history: Tensor,
-        batch: Batch,
-        noise: Tensor,
-        reduced: bool,
-        smoothed: bool = False,
-    ) -> tuple[Tensor, Tensor | None]:
-        """Values `(W, S)` whose weighted mean is the answer. `reduced` allows the control variate."""
-        if reduced and self.steadied:
-            return self.score(self.model.simulate_steadied(state, noise), history, None)
-        paths, log_weight = self.paths(state, history, batch, noise)
-        return self.score(paths, history, log_weight, smoothed)
-
-
-def shares(log_weight: Tensor) -> Tensor:
-    """Weights `(W, S)` that sum to 1, or equal ones for a window where no sample has any."""
-    return log_weight.clamp_min(-1e30).softmax(-1)

@@ -1,7 +1,6 @@
-"""Expectations of a statistic by Monte Carlo (Equations 5 and 6)."""
+"""`expect` and `gradient`: the expectation of a statistic by Monte Carlo (Equations 5 and 6), and its gradient."""
 
-from collections.abc import Callable, Iterator, Sequence
-from itertools import pairwise
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,76 +8,20 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from advbook.core.errors import InputError, whole_number
-from advbook.core.progress import progress
+from advbook.core.checks import Count, Flag, checked
+from advbook.core.errors import InputError
 from advbook.core.seeds import stream
-from advbook.forecast.inference.estimand import Question
-from advbook.forecast.inference.intervals import Estimates, Tally
-from advbook.forecast.inference.noise import PAIRED, PLAIN, Scheme
+from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
+from advbook.forecast.inference.estimators import estimators_for
+from advbook.forecast.inference.intervals import Estimates
+from advbook.forecast.inference.noise import PAIRED, PLAIN
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
-from advbook.forecast.inputs.checks import flag
 from advbook.forecast.inputs.windows import Batch
-from advbook.forecast.models.base import Model, frozen
+from advbook.forecast.models.base import Density, Model, frozen
 
 LEAST_EFFECTIVE_SAMPLES = 50
-WINDOWS_PER_BATCH = 512
-_VALUES_PER_CHUNK = 2**19  # steps of sampled paths held at once
-
-
-def checked_samples(samples: object, question: Question, reduced: bool = True) -> int:
-    """The number of paths to draw: whole pairs, and no more than a deterministic model needs."""
-    count = whole_number("samples", samples, least=4 if reduced else 2)
-    return count + count % 2 * reduced if question.model.likelihood.random else 4
-
-
-def sample_chunks(
-    question: Question, keys: np.ndarray, samples: int, scheme: Scheme
-) -> Iterator[tuple[slice, Tensor]]:
-    """The noise for `samples` paths of each window, a bounded part at a time, with each part's place."""
-    whole = question.model.samples_at_once
-    size = max(question.room * _VALUES_PER_CHUNK // (len(keys) * question.draws) // whole, 1) * whole
-    with progress(samples, "Sampling", "path") as bar:
-        for done in range(0, samples, size):
-            count = min(size, samples - done)
-            yield slice(done, done + count), question.noise(keys, count, scheme, skip=done)
-            bar.update(count)
-
-
-@torch.no_grad()
-def estimate(
-    question: Question,
-    batch: Batch,
-    histories: Sequence[Tensor],
-    keys: np.ndarray,
-    samples: int,
-    scheme: Scheme = PAIRED,
-) -> Estimates:
-    """The expectation for each of several versions of the batch's histories, on the same noise."""
-    # A version's window is run only where it differs from the version before.
-    fresh = [np.arange(len(batch))] + [
-        np.flatnonzero((old.nan_to_num() != new.nan_to_num()).any(-1).cpu().numpy())
-        for old, new in pairwise(histories)
-    ]
-    versions = [
-        (rows, history, batch) if len(rows) == len(batch) else (rows, history[rows], batch[rows])
-        for rows, history in zip(fresh, histories, strict=True)
-    ]
-    states = [question.model.encode(history, part) if len(part) else None for _, history, part in versions]
-    tally = Tally(group=2 if scheme.reduced else 1)
-    for _, noise in sample_chunks(question, keys, samples, scheme):
-        found = noise.new_empty(
-            1 + question.conditional, len(histories), *noise.shape[:2], dtype=torch.float64
-        )
-        for version, ((rows, history, part), state) in enumerate(zip(versions, states, strict=True)):
-            places = slice(None) if len(rows) == len(batch) else rows
-            found[:, version] = found[:, version - 1]
-            if len(rows):
-                parts = question.samples(state, history, part, noise[places], scheme.reduced)
-                for into, values in zip(found, (one for one in parts if one is not None), strict=True):
-                    into[version, places] = values.double()
-        tally.add(found[0], found[1] if question.conditional else None)
-    return tally.estimates(question.model.likelihood.random)
 
 
 def refuse_collapse(effective: np.ndarray, batch: Batch, samples: int) -> None:
@@ -86,7 +29,7 @@ def refuse_collapse(effective: np.ndarray, batch: Batch, samples: int) -> None:
     if not (effective < LEAST_EFFECTIVE_SAMPLES).any():
         return
     row = int(np.nanargmin(effective))
-    window = batch.windows.name(batch.rows[row])
+    window = batch.name(row)
     if effective[row] == 0:
         raise InputError(
             f"None of the {samples:,} samples for {window} meets the observation. "
@@ -100,11 +43,11 @@ def refuse_collapse(effective: np.ndarray, batch: Batch, samples: int) -> None:
     )
 
 
-def refuse_unreliable(estimates: Estimates, question: Question, batch: Batch, samples: int) -> None:
+def refuse_unreliable(estimates: Estimates, objective: Objective, samples: int) -> None:
     """Stop rather than report a NaN, or an interval that rests on a handful of samples."""
-    if question.conditional:
-        refuse_collapse(estimates.effective_samples.min(0), batch, samples)
-    refuse_non_finite(np.isfinite(estimates.mean).all(0), batch, "statistic")
+    if objective.estimand.conditional:
+        refuse_collapse(estimates.effective_samples.min(0), objective.batch, samples)
+    refuse_non_finite(np.isfinite(estimates.mean).all(0), objective.batch, "statistic")
 
 
 def refuse_non_finite(finite: np.ndarray, batch: Batch, what: str) -> None:
@@ -113,6 +56,7 @@ def refuse_non_finite(finite: np.ndarray, batch: Batch, what: str) -> None:
         raise InputError(f"The {what} is not finite on some sampled paths of {batch.first(~finite)}.")
 
 
+@checked
 def expect(
     model: Model,
     history: pd.DataFrame | pd.Series,
@@ -120,8 +64,8 @@ def expect(
     *,
     given: Observation | None = None,
     origins: Any = None,
-    samples: int = 1000,
-    reduce_variance: bool = True,
+    samples: Count = 1000,
+    reduce_variance: Flag = True,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> pd.DataFrame:
@@ -135,8 +79,8 @@ def expect(
         origins: the times to forecast from, each the last time that its forecast reads, or a MultiIndex of
             series and time. By default the last time of `history`.
         samples: paths for each series and origin.
-        reduce_variance: pair each path with its mirror image and, where that is valid, subtract the part of its
-            noise whose mean is known to be zero. The expectation stays the same.
+        reduce_variance: use antithetic pairs of paths and, for a statistic that is linear in the path, a control
+            variate. The expectation stays the same.
         seed: fixes the random numbers.
         device: `"auto"` is CUDA when present.
 
@@ -145,15 +89,51 @@ def expect(
         units, and `low` and `high` are a 95% interval for its sampling error. `effective_samples` is how many
         paths are left once `given` has weighted them.
     """
-    question = Question(frozen(model, device), statistic, given)
-    windows = question.windows(history, origins)
-    samples = checked_samples(samples, question, flag("reduce_variance", reduce_variance))
+    estimand = Estimand(frozen(model, device), statistic, given)
+    loader, samples = estimand.loader(history, origins), estimand.samples(samples, reduce_variance)
     columns, parts = ["mean", "low", "high", "effective_samples"], []
-    for batch in windows.batches(question.room * WINDOWS_PER_BATCH, "Forecasting"):
-        keys = stream(batch.keys, seed, "expect")
-        estimates = estimate(
-            question, batch, [batch.values], keys, samples, PAIRED if reduce_variance else PLAIN
-        )
-        refuse_unreliable(estimates, question, batch, samples)
+    for _, batch in loader.batches(estimand.room * WINDOWS_PER_BATCH, "Forecasting"):
+        objective, keys = Objective.of(estimand, batch), stream(batch.keys, seed, "expect")
+        estimates = objective.estimate([batch.values], keys, samples, PAIRED if reduce_variance else PLAIN)
+        refuse_unreliable(estimates, objective, samples)
         parts.append(np.column_stack([getattr(estimates, column)[0] for column in columns]))
-    return pd.DataFrame(np.concatenate(parts), windows.index, columns)
+    return pd.DataFrame(np.concatenate(parts), loader.windows.index, columns)
+
+
+@checked
+def gradient(
+    model: Model,
+    history: pd.DataFrame | pd.Series,
+    statistic: Statistic | Callable[..., Tensor],
+    *,
+    estimator: str = "auto",
+    given: Observation | None = None,
+    origins: Any = None,
+    samples: Count = 1000,
+    reduce_variance: Flag = True,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> pd.DataFrame:
+    """One estimate of the expectation's gradient with respect to each value of the history.
+
+    The arguments are those of `expect`, and `estimator` is that of `attack`. Here `"auto"` is an
+    unbiased choice: the reparametrisation estimator where that is one, else the score estimator.
+
+    Returns:
+        A row for each series, or series and origin, and a column for each lag. Lag 0 is the last value.
+    """
+    estimand = Estimand(frozen(model, device), statistic, given)
+    if not model.differentiable:
+        raise InputError("A SampleFunction has no gradient. forecast.attack searches it by queries.")
+    if estimator == "auto":
+        unbiased = not isinstance(model, Density) if estimand.continuous is None else estimand.continuous
+        estimator = "reparametrization" if unbiased or not estimand.sampling.random else "score"
+    (chosen,) = estimators_for(estimator, estimand, reduce_variance)
+    loader, parts = estimand.loader(history, origins), []
+    for _, batch in loader.batches(estimand.windows_per_chunk(samples), "Differentiating"):
+        keys = stream(batch.keys, seed, "gradient")
+        mean, found = Objective.of(estimand, batch).gradient(chosen, batch.values, keys, samples)
+        refuse_non_finite(mean.isfinite().cpu().numpy(), batch, "statistic")
+        refuse_non_finite(found.isfinite().all(-1).cpu().numpy(), batch, "gradient")
+        parts.append(found.cpu().double())
+    return pd.DataFrame(torch.cat(parts).numpy(), loader.windows.index, loader.windows.lags)

@@ -31,7 +31,7 @@ class Tally:
         self.count = 0
         self.sums: dict[str, Tensor] = {}
 
-    def add(self, values: Tensor, log_weights: Tensor | None) -> None:
+    def add(self, values: Tensor, log_weights: Tensor | None = None) -> None:
         """Take in `values` `(K, W, S)`."""
         values = values.double()
         if not self.count:
@@ -66,9 +66,9 @@ class Tally:
         self.top = top
         return (log_weights - top).exp()
 
-    def estimates(self, random: bool) -> Estimates:
+    def estimates(self) -> Estimates:
         """The result so far. Where no sample has weight, the mean is NaN and the effective size 0."""
-        binary, n = self.binary.cpu().numpy() & random, self.count
+        binary, n = self.binary.cpu().numpy(), self.count
         s = {name: np.broadcast_to(total.cpu().numpy(), binary.shape) for name, total in self.sums.items()}
         with np.errstate(invalid="ignore", divide="ignore"):
             m = s["a"] / s["b"]

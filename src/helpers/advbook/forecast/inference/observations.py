@@ -12,13 +12,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from advbook.core.checks import Finite, Settings
 from advbook.core.errors import InputError
 from advbook.forecast.inference.statistics import PathFunction, Statistic, in_widths
-from advbook.forecast.inputs.checks import check_fields
-from advbook.forecast.inputs.windows import Batch
+from advbook.forecast.inputs.windows import Horizon, Windows
 
 
-class Observation:
+class Observation(Settings):
     """Something known or believed about the future."""
 
     def __and__(self, other: "Observation") -> "Observation":
@@ -54,7 +54,7 @@ class Weighted(Observation):
                 f"{type(self).__name__} needs a statistic such as ValueAt(step=10), not {self.statistic!r}. "
                 "Wrap a function as PathFunction(function, horizon)."
             )
-        check_fields(self)
+        super().__post_init__()
 
     @property
     def continuous(self) -> bool | None:
@@ -71,7 +71,7 @@ class AtLeast(Weighted):
     "The tenth value is at least 3" is `AtLeast(ValueAt(step=10), 3)`. Join observations with `&`.
     """
 
-    value: float
+    value: Finite
     _side = 1
 
     @property
@@ -109,8 +109,8 @@ class Belief(Weighted):
     It is as if the statistic had been measured with a Gaussian error of deviation `std`, in its own units.
     """
 
-    mean: float
-    std: float
+    mean: Finite
+    std: Finite
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -132,22 +132,17 @@ class ValueEquals(Observation):
     weighted by the density of that step. That needs a `Forecaster`.
     """
 
-    step: int
+    step: Horizon
     value: float | pd.Series
 
-    def __post_init__(self) -> None:
-        check_fields(self)
-
-    def pin(self, history: Tensor, batch: Batch) -> Tensor:
+    def raw_value(self, history: Tensor, windows: Windows) -> Tensor:
         """The raw value at `step`, `(W,)`."""
-        return history.new_tensor(
-            batch.windows.each(f"{type(self).__name__}'s value", self.value, batch.rows)
-        )
+        return history.new_tensor(windows.each(f"{type(self).__name__}'s value", self.value))
 
 
 @dataclass(frozen=True)
 class RatioEquals(ValueEquals):
     """For `given=`: like `ValueEquals`, with `value` as a ratio to the last value of the history."""
 
-    def pin(self, history: Tensor, batch: Batch) -> Tensor:
-        return super().pin(history, batch) * history[:, -1]
+    def raw_value(self, history: Tensor, windows: Windows) -> Tensor:
+        return super().raw_value(history, windows) * history[:, -1]

@@ -3,25 +3,22 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 
-from advbook.core.errors import InputError, is_number, whole_number
+from advbook.core.checks import Count, Finite, checked
+from advbook.core.errors import InputError
 from advbook.core.seeds import stream
-from advbook.forecast.inference.estimand import Question
-from advbook.forecast.inference.expectation import (
-    WINDOWS_PER_BATCH,
-    refuse_collapse,
-    refuse_non_finite,
-    sample_chunks,
-)
-from advbook.forecast.inference.noise import PLAIN
+from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
+from advbook.forecast.inference.expectation import refuse_collapse, refuse_non_finite
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic, ValueAt
-from advbook.forecast.inputs.checks import MOST_STEPS
+from advbook.forecast.inputs.windows import Horizon
 from advbook.forecast.models.base import Model, frozen
 
 MOST_VALUES = 10**9
@@ -48,10 +45,9 @@ class Paths:
         """The weighted mean of the paths, as steps ahead by series."""
         return self._frame(np.einsum("ws,wsh->wh", self.weights, self.values))
 
-    def quantile(self, q: float) -> pd.DataFrame:
+    @checked
+    def quantile(self, q: Annotated[Finite, Field(ge=0, le=1)]) -> pd.DataFrame:
         """The least value that a share `q` of the paths do not exceed, as steps ahead by series."""
-        if not is_number(q) or not 0 <= q <= 1:
-            raise InputError(f"q must be a number from 0 to 1, not {q!r}.")
         pairs = zip(self.values, self.weights, strict=True)
         return self._frame(
             np.stack([np.quantile(v, q, 0, weights=w, method="inverted_cdf") for v, w in pairs])
@@ -59,14 +55,15 @@ class Paths:
 
 
 @torch.no_grad()
+@checked
 def sample(
     model: Model,
     history: pd.DataFrame | pd.Series,
-    horizon: int | None = None,
+    horizon: Horizon | None = None,
     *,
     given: Observation | None = None,
     origins: Any = None,
-    samples: int = 1000,
+    samples: Count = 1000,
     seed: int = 0,
     device: str | torch.device = "auto",
 ) -> Paths:
@@ -75,28 +72,26 @@ def sample(
     Every path is kept, so more than a billion values are refused.
     """
     model = frozen(model, device)
-    horizon = whole_number("horizon", model.horizon if horizon is None else horizon, most=MOST_STEPS)
-    question = Question(model, ValueAt(horizon), given)
-    windows, samples = question.windows(history, origins), whole_number("samples", samples)
+    horizon = horizon or model.horizon
+    estimand = Estimand(model, ValueAt(horizon), given)
+    windows = (loader := estimand.loader(history, origins)).windows
     if len(windows) * samples * horizon > MOST_VALUES:
         raise InputError(
             f"{len(windows):,} windows of {samples:,} samples and {horizon} steps are over {MOST_VALUES:,} values. "
             "Ask for fewer, or use expect, which keeps no paths."
         )
-    values = model.like.new_empty(len(windows), samples, horizon, device="cpu").numpy()
+    values = estimand.like.new_empty(len(windows), samples, horizon, device="cpu").numpy()
     weights = np.zeros((len(windows), samples)) if given else np.broadcast_to(1 / samples, values.shape[:2])
-    for batch in windows.batches(WINDOWS_PER_BATCH, "Forecasting"):
-        state = model.encode(batch.values, batch)
-        for chunk, noise in sample_chunks(question, stream(batch.keys, seed, "sample"), samples, PLAIN):
-            paths, log_weight = question.paths(state, batch.values, batch, noise)
-            values[batch.rows, chunk] = drawn = paths[..., :horizon].cpu().numpy()
+    for place, batch in loader.batches(WINDOWS_PER_BATCH, "Forecasting"):
+        keys = stream(batch.keys, seed, "sample")
+        for chunk, paths, log_weight in Objective.of(estimand, batch).clean_paths(keys, samples):
+            values[place, chunk] = drawn = paths[..., :horizon].cpu().numpy()
             refuse_non_finite(np.isfinite(drawn).all((1, 2)), batch, "forecast")
-            if (log_weight := question.score(paths, batch.values, log_weight)[1]) is not None:
-                weights[batch.rows, chunk] = log_weight.cpu().numpy()
+            if (log_weight := estimand.evaluate(paths, batch.values, log_weight)[1]) is not None:
+                weights[place, chunk] = log_weight.cpu().numpy()
         if given:
-            shares = torch.from_numpy(weights[batch.rows]).softmax(-1).numpy()
-            refuse_collapse(np.nan_to_num(1 / (shares**2).sum(-1)), batch, samples)
-            weights[batch.rows] = shares
+            weights[place] = torch.from_numpy(weights[place]).softmax(-1).numpy()
+            refuse_collapse(np.nan_to_num(1 / (weights[place] ** 2).sum(-1)), batch, samples)
     return Paths(values, weights, windows.index)
 
 
@@ -115,18 +110,16 @@ def summarise(
 
     Each of the rising `counts` is over that many of the first paths of `sample`. No path leaves the device.
     """
-    model = frozen(model, device)
-    question = Question(model, ValueAt(max(statistic.horizon for statistic in edges)))
-    windows, limits = (
-        question.windows(history, origins),
-        {s: model.like.new_tensor(e) for s, e in edges.items()},
+    estimand = Estimand(frozen(model, device), ValueAt(max(statistic.horizon for statistic in edges)))
+    loader, limits = (
+        estimand.loader(history, origins),
+        {s: estimand.like.new_tensor(e) for s, e in edges.items()},
     )
-    found = {statistic: np.empty((len(counts), len(windows), 1 + len(e))) for statistic, e in edges.items()}
-    for batch in windows.batches(WINDOWS_PER_BATCH, "Forecasting"):
-        state, keys = model.encode(batch.values, batch), stream(batch.keys, seed, "sample")
+    found = {statistic: np.empty((len(counts), len(loader), 1 + len(e))) for statistic, e in edges.items()}
+    for rows, batch in loader.batches(WINDOWS_PER_BATCH, "Forecasting"):
+        keys = stream(batch.keys, seed, "sample")
         sums = {s: e.new_zeros(len(counts), len(batch), 1 + len(e)).double() for s, e in limits.items()}
-        for chunk, noise in sample_chunks(question, keys, counts[-1], PLAIN):
-            paths = model.simulate(state, noise)
+        for chunk, paths, _ in Objective.of(estimand, batch).clean_paths(keys, counts[-1]):
             for statistic, limit in limits.items():
                 values = statistic(paths, batch.values[:, None])
                 for place, bounds in enumerate(pairwise([0, *counts])):
@@ -135,5 +128,5 @@ def summarise(
                         under = (part < limit[:, None]).sum(-1, dtype=torch.int32)
                         sums[statistic][place] += torch.cat([part.sum(-1), under], -1)
         for statistic, total in sums.items():
-            found[statistic][:, batch.rows] = total.cumsum(0).cpu().numpy() / np.array(counts)[:, None, None]
+            found[statistic][:, rows] = total.cumsum(0).cpu().numpy() / np.array(counts)[:, None, None]
     return found

@@ -7,9 +7,9 @@ import pandas as pd
 import torch
 
 from advbook.core.errors import InputError
-from advbook.forecast.inference.expectation import WINDOWS_PER_BATCH
+from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH
 from advbook.forecast.inputs.windows import Windows
-from advbook.forecast.models.base import frozen
+from advbook.forecast.models.base import Loader, frozen
 from advbook.forecast.models.forecaster import Forecaster
 
 
@@ -59,12 +59,12 @@ def log_likelihood(
     model = frozen(model, device)
     if not model.likelihood.random:
         raise InputError("A deterministic forecaster has no density.")
-    windows = Windows.of(model, history, origins, 1)
+    windows = Windows.of(history, origins, model.context, model.domain)
     following = np.pad(windows.history.values, ((0, 1), (0, 0)), constant_values=np.nan)
     truth, parts = following[windows.ends + 1, windows.columns], []
     if np.isnan(truth).any():
-        raise InputError(f"No value follows {windows.name(int(np.isnan(truth).argmax()))}.")
-    for batch in windows.batches(WINDOWS_PER_BATCH, "Scoring"):
-        value = model.like.new_tensor(truth[batch.rows, None, None])
+        raise InputError(f"No value follows {windows.first(np.isnan(truth))}.")
+    for place, batch in Loader(model, windows, 1).batches(WINDOWS_PER_BATCH, "Scoring"):
+        value = batch.values.new_tensor(truth[place, None, None])
         parts.append(model.log_prob(model.encode(batch.values, batch), value).flatten().cpu().double())
     return pd.Series(torch.cat(parts).numpy(), windows.index, name="log_likelihood")

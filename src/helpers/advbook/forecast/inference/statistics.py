@@ -12,8 +12,9 @@ from typing import ClassVar
 
 from torch import Tensor
 
+from advbook.core.checks import Finite, Settings
 from advbook.core.errors import InputError
-from advbook.forecast.inputs.checks import check_fields
+from advbook.forecast.inputs.windows import Horizon
 
 
 def in_widths(margin: Tensor) -> Tensor:
@@ -22,18 +23,15 @@ def in_widths(margin: Tensor) -> Tensor:
     return margin / (0.25 * spread + 1e-3 * margin.detach().abs().mean(-1, keepdim=True) + 1e-30)
 
 
-class Statistic:
+class Statistic(Settings):
     """A number computed from a sampled path, of which it reads the first `horizon` steps."""
 
     horizon: int
     linear: ClassVar[bool] = False  # in the path, which makes the control variate valid
-    continuous: ClassVar[bool | None] = True  # `None` where nobody knows
+    continuous: ClassVar[bool | None] = True  # `None` for a user's function
     # What it depends on: "ratios" to the last value, "levels" in the data's units, any function of the "paths",
     # or the "history" too. That decides what smoothing can certify.
     reads = "history"
-
-    def __post_init__(self) -> None:
-        check_fields(self)
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
         raise NotImplementedError
@@ -51,7 +49,7 @@ class CumulativeReturn(Statistic):
     history. A statistic that divides by `x[-1]` needs it to be above zero.
     """
 
-    horizon: int = 10
+    horizon: Horizon = 10
     linear = True
     reads = "ratios"
 
@@ -63,7 +61,7 @@ class CumulativeReturn(Statistic):
 class ValueAt(Statistic):
     """The value `step` steps ahead, in the data's units. The first forecast value is step 1."""
 
-    step: int
+    step: Horizon
     linear = True
     reads = "levels"
 
@@ -79,7 +77,7 @@ class ValueAt(Statistic):
 class Total(Statistic):
     """The sum of the next `horizon` values, in the data's units."""
 
-    horizon: int
+    horizon: Horizon
     linear = True
     reads = "levels"
 
@@ -91,7 +89,7 @@ class Total(Statistic):
 class Peak(Statistic):
     """The largest of the next `horizon` values, in the data's units."""
 
-    horizon: int
+    horizon: Horizon
     reads = "levels"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
@@ -102,7 +100,7 @@ class Peak(Statistic):
 class HighestRatio(Statistic):
     """The largest of the next `horizon` values over the last value of the history, so 1.05 is 5% up."""
 
-    horizon: int = 10
+    horizon: Horizon = 10
     reads = "ratios"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
@@ -113,7 +111,7 @@ class HighestRatio(Statistic):
 class LowestRatio(Statistic):
     """The smallest of the next `horizon` values over the last value of the history, so 0.95 is 5% down."""
 
-    horizon: int = 10
+    horizon: Horizon = 10
     reads = "ratios"
 
     def __call__(self, paths: Tensor, history: Tensor) -> Tensor:
@@ -142,8 +140,8 @@ class _Option(_Contract):
     def smoothed(self, paths: Tensor, history: Tensor) -> Tensor:
         # Far out of the money no sample pays, and the exact gradient of every one is zero.
         margin = self.margin(paths, history)
-        slope = 0.5 + (2 * in_widths(margin.detach())).atan() / math.pi
-        return self.payoff(margin.detach()) + slope * (margin - margin.detach())
+        derivative = 0.5 + (2 * in_widths(margin.detach())).atan() / math.pi
+        return self.payoff(margin.detach()) + derivative * (margin - margin.detach())
 
 
 class _Order(_Contract):
@@ -163,8 +161,8 @@ class _Order(_Contract):
 class Call(_Option):
     """A European call's payoff, `max(0, y[horizon] / x[-1] - strike)`. Both are ratios to the last price."""
 
-    horizon: int = 10
-    strike: float = 1.0
+    horizon: Horizon = 10
+    strike: Finite = 1.0
 
     def margin(self, paths: Tensor, history: Tensor) -> Tensor:
         return paths[..., self.horizon - 1] / history[..., -1] - self.strike
@@ -174,8 +172,8 @@ class Call(_Option):
 class Put(_Option):
     """A European put's payoff, `max(0, strike - y[horizon] / x[-1])`. Both are ratios to the last price."""
 
-    horizon: int = 10
-    strike: float = 1.0
+    horizon: Horizon = 10
+    strike: Finite = 1.0
 
     def margin(self, paths: Tensor, history: Tensor) -> Tensor:
         return self.strike - paths[..., self.horizon - 1] / history[..., -1]
@@ -185,8 +183,8 @@ class Put(_Option):
 class LimitSell(_Order):
     """1 if the price rises to `limit` times the last price within `horizon` steps, else 0."""
 
-    horizon: int = 10
-    limit: float = 1.05
+    horizon: Horizon = 10
+    limit: Finite = 1.05
 
     def margin(self, paths: Tensor, history: Tensor) -> Tensor:
         return HighestRatio(self.horizon)(paths, history) - self.limit
@@ -196,8 +194,8 @@ class LimitSell(_Order):
 class LimitBuy(_Order):
     """1 if the price falls to `limit` times the last price within `horizon` steps, else 0."""
 
-    horizon: int = 10
-    limit: float = 0.95
+    horizon: Horizon = 10
+    limit: Finite = 0.95
 
     def margin(self, paths: Tensor, history: Tensor) -> Tensor:
         return self.limit - LowestRatio(self.horizon)(paths, history)
@@ -214,7 +212,7 @@ class PathFunction(Statistic):
     """
 
     function: Callable[..., Tensor]
-    horizon: int
+    horizon: Horizon
     continuous = None
 
     def __post_init__(self) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,8 @@ def _numbers(frame: pd.DataFrame) -> np.ndarray:
     for place, dtype in enumerate(frame.dtypes):
         if dtype.kind not in "fiu":
             column = frame.iloc[:, place]
-            if len(
-                wrong := column[column.notna() & pd.to_numeric(column.astype(str), errors="coerce").isna()]
-            ):
+            wrong = column[column.notna() & pd.to_numeric(column.astype(str), errors="coerce").isna()]
+            if len(wrong):
                 raise InputError(
                     f"Series {column.name!r} is not numeric: it has {wrong.iloc[0]!r} on {when(wrong.index[0])}."
                 )
@@ -76,6 +76,12 @@ class History:
         frame = frame.sort_index()
         return cls(frame.index, frame.columns, _numbers(frame))
 
+    @cached_property
+    def first_negative(self) -> np.ndarray:
+        """For each series, the position of its first negative value, or the history's length."""
+        negative = self.values < 0
+        return np.where(negative.any(0), negative.argmax(0), len(negative))
+
     def name(self, row: int, column: int) -> tuple[str, str]:
         """A cell's series and time, for a message."""
         return f"Series {self.series.tolist()[column]!r}", when(self.times[row])
@@ -105,11 +111,11 @@ class History:
             )
 
     def check_units(self, floor: float) -> None:
-        """Refuse a series that a model's `floor` would drown: its forecast would ignore it, and look robust."""
+        """Refuse a series far smaller than a model's `floor`. The forecast would ignore it, and look robust."""
         sizes = np.fmax.reduce(np.abs(self.values), axis=0)
-        if (drowned := (sizes > 0) & (sizes < ROUNDING * floor)).any():
+        if (tiny := (sizes > 0) & (sizes < ROUNDING * floor)).any():
             raise InputError(
-                f"Series {self.series[drowned.argmax()]!r} never passes {sizes[drowned][0]:.3g}, and the model "
+                f"Series {self.series[tiny.argmax()]!r} never passes {sizes[tiny][0]:.3g}, and the model "
                 f"cannot tell values far under {floor:.3g} from zero. Give it in the units of the training data, "
                 "or train a model on series of its size."
             )

@@ -8,16 +8,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.core.errors import InputError, choose, whole_number
+from advbook.core.checks import Count, Flag, Positive, Settings, check
+from advbook.core.errors import InputError, choose
 from advbook.core.progress import progress
 from advbook.forecast.inference.estimators import Estimator, Pathwise
 from advbook.forecast.methods.problem import Problem
+from advbook.forecast.models.forecaster import Forecaster
+from advbook.forecast.models.smoothing import Smoothed
 
 _OPTIMIZERS = {"rmsprop": torch.optim.RMSprop, "adam": torch.optim.Adam}
 
 
+def _scale(problem: Problem) -> Tensor:
+    """The paper's `v` for each window, or for an external model the mean absolute value."""
+    model = problem.estimand.model
+    if isinstance(inner := model.model if isinstance(model, Smoothed) else model, Forecaster):
+        return inner.scale(problem.batch)
+    size = problem.batch.values.abs().nanmean(-1)
+    return torch.where(size > 0, size, 1)
+
+
 @dataclass(frozen=True)
-class Penalty:
+class Penalty(Settings):
     """The defaults are the published settings for prices (Appendix B.4).
 
     As in the authors' code the norm is squared, and the samples are plain ones. An attack in a
@@ -34,31 +46,33 @@ class Penalty:
     """
 
     c: tuple[float, ...] = (1e-2, 1e-1, 1, 10, 1e2, 1e3, 1e4, 1e5, 1e6)
-    steps: int = 1000
-    samples: int = 50
+    steps: Count = 1000
+    samples: Count = 50
     optimizer: str = "rmsprop"
-    learning_rate: float = 0.001
-    per_scale: bool = False
-    squared_norm: bool = True
+    learning_rate: Positive = 0.001
+    per_scale: Flag = False
+    squared_norm: Flag = True
 
     def __post_init__(self) -> None:
-        whole_number("steps", self.steps)
-        whole_number("samples", self.samples)
+        super().__post_init__()
         choose("optimizer", self.optimizer, _OPTIMIZERS)
-        if (
-            np.ndim(self.c) != 1
-            or not len(self.c)
-            or not all(0 < x < np.inf for x in (*self.c, self.learning_rate))
-        ):
-            raise InputError(f"c must list numbers above 0, and learning_rate be one, not as in {self}.")
+        if np.ndim(self.c) != 1 or not len(self.c):
+            raise InputError(f"c must list numbers above 0, not {self.c!r}.")
+        for weight in self.c:
+            check("Each of c", weight, Positive)
 
     def search(
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
         rows, zero = problem.rows, torch.zeros_like(problem.batch.values)
+        if (limits := problem.threat.limits).points is not None or limits.keep_total:
+            raise InputError(
+                "The penalty method cannot keep to points or keep_total: its optimiser moves all values alike, so "
+                "little would be left of its steps, and the model would look robust. Use method='projected'."
+            )
         if budgets[-1] == 0:
             return zero[None]
-        problem.refuse_blind([problem.slope(one, rows, zero, 1000, "clean")[1] for one in estimators])
+        problem.refuse_zero_gradient(estimators)
         candidates = torch.cat(
             [zero[None], *(deque(self.sweep(problem, one), maxlen=1)[0] for one in estimators)]
         )
@@ -66,8 +80,8 @@ class Penalty:
             np.stack([problem.merit(rows, problem.gain(rows, one)) for one in candidates])
         )
         sizes = problem.ball.size(candidates)
-        winners = [merits.masked_fill(sizes > budget, -np.inf).argmax(0) for budget in budgets]
-        return torch.stack([candidates[winner, rows] for winner in winners])
+        best = [merits.masked_fill(sizes > budget, -np.inf).argmax(0) for budget in budgets]
+        return torch.stack([candidates[index, rows] for index in best])
 
     def sweep(self, problem: Problem, estimator: Estimator) -> Iterator[Tensor]:
         """The perturbation for each `c`, `(len(c), W, context)`, after each step. It changes in place."""
@@ -75,13 +89,18 @@ class Penalty:
             estimator = replace(estimator, reduced=False)
         batch, rows = problem.batch, np.tile(problem.rows, len(self.c))
         delta = torch.zeros_like(batch.values[rows])
-        c, wanted = delta.new_tensor(np.repeat(self.c, len(batch))), delta.new_tensor(problem.wanted[rows])
-        scale = problem.question.model.scale(batch)[rows] if self.per_scale else 1
+        c, distance = (
+            delta.new_tensor(np.repeat(self.c, len(batch))),
+            delta.new_tensor(problem.distance[rows]),
+        )
+        scale = _scale(problem)[rows] if self.per_scale else 1
         optimizer = _OPTIMIZERS[self.optimizer]([delta], lr=self.learning_rate)
         with progress(self.steps, "Sweeping c", "step") as bar:
             for step in range(self.steps):
-                gain, gradient = problem.slope(estimator, rows, delta, self.samples, step)
-                pull = torch.where(wanted.isinf(), 1, 2 * (wanted - gain) / scale).nan_to_num(0) * c / scale
+                gain, gradient = problem.gradient(estimator, rows, delta, self.samples, step)
+                pull = (
+                    torch.where(distance.isinf(), 1, 2 * (distance - gain) / scale).nan_to_num(0) * c / scale
+                )
                 with torch.enable_grad():
                     leaf = delta.detach().requires_grad_()
                     (cost,) = torch.autograd.grad(
@@ -89,7 +108,7 @@ class Penalty:
                     )
                 delta.grad = cost - pull[:, None] * gradient
                 optimizer.step()
-                delta.copy_(problem.constrain(rows, delta))
+                delta.copy_(problem.clamp(rows, delta))
                 bar.update()
                 yield delta.unflatten(0, (len(self.c), -1))
 

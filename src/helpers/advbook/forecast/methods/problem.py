@@ -1,11 +1,11 @@
 """Equation 9 for a batch of windows, as a search method sees it.
 
-A method works on perturbations `(rows, context)` in the budget's units, where `rows` are positions
-in the batch. It gets noisy gradients to follow, and one fixed set of samples to compare candidates on.
+A method works on perturbations `(rows, context)` in the budget's units, where `rows` are positions in the batch.
+It gets stochastic gradients to follow, and one fixed set of samples on which to compare candidates.
 """
 
 import copy
-from functools import cached_property
+from collections.abc import Sequence
 from typing import Protocol
 
 import numpy as np
@@ -14,163 +14,165 @@ from torch import Tensor
 
 from advbook.core.errors import InputError
 from advbook.core.seeds import stream
-from advbook.forecast.inference.estimand import Question
-from advbook.forecast.inference.estimators import Estimator, Pathwise, differentiate
-from advbook.forecast.inference.expectation import LEAST_EFFECTIVE_SAMPLES, estimate, refuse_unreliable
+from advbook.forecast.inference.estimand import Estimand
+from advbook.forecast.inference.estimators import Estimator
+from advbook.forecast.inference.expectation import LEAST_EFFECTIVE_SAMPLES, refuse_unreliable
 from advbook.forecast.inference.intervals import Estimates
 from advbook.forecast.inference.noise import STRATIFIED
+from advbook.forecast.inference.objective import Objective
 from advbook.forecast.inputs.windows import Batch
-from advbook.forecast.threats.limits import LimitedNorm, Limits
-from advbook.forecast.threats.norms import Norm
 from advbook.forecast.threats.region import Region
+from advbook.forecast.threats.threat_model import ThreatModel
 
 _ROUGH_SAMPLES = 16
+_BY_WINDOW = "objective", "threat", "keys", "units", "floor", "clean", "_rough_clean", "side", "distance"
 
 
 class Problem:
-    """`targets` `(W,)` is infinite for an attack in a direction. A gain is a move toward the target."""
+    """An objective, a threat model and a target for each window. A *gain* is the statistic's move toward its target.
+
+    Attributes:
+        clean: the statistic's clean expectation.
+        side, distance: the sign and the size of the way to the target. An attack in a direction has an infinite one.
+        constrained: whether a search must project onto the `region`, and not only onto the ball and the floors.
+        responded: False where a search by queries found that the forecast never moves.
+    """
 
     def __init__(
-        self, question: Question, batch: Batch, norm: Norm, targets: np.ndarray, samples: int, seed: int
+        self, objective: Objective, threat: ThreatModel, targets: np.ndarray, samples: int, seed: int
     ) -> None:
-        self.question, self.batch, self.ball, self.samples, self.seed = (
-            question,
-            batch,
-            norm.ball,
-            samples,
-            seed,
-        )
-        self.rows, self.unitless = np.arange(len(batch)), not norm.name.startswith("absolute")
-        self._units, floor = norm.room(batch.windows, batch.rows)
-        self.units, self.floor = map(batch.values.new_tensor, (self._units, floor))
-        self.limits = norm.limits if isinstance(norm, LimitedNorm) else Limits()
-        self.norm = norm
-        self.region = self.bounds if self.limits.shape_the_ball else None
-        self.responded = np.ones(len(batch), bool)  # a search by queries may find that a forecast never does
-        clean = self._compare(batch, batch.values, samples)
-        refuse_unreliable(clean, question, batch, 2 * samples)
-        self.clean = clean.mean[0]
-        self._few = min(_ROUGH_SAMPLES, samples) if question.steadied else samples
-        self._rough_clean = (
-            self._compare(batch, batch.values, self._few).mean[0] if self._few < samples else self.clean
-        )
-        self.side = np.where(targets < self.clean, -1.0, 1.0)
-        self.wanted = np.abs(targets - self.clean)  # the gain that meets the target
+        self.objective, self.threat, self.samples, self.seed = objective, threat, samples, seed
+        self.ball, self.constrained = threat.norm.ball, threat.limits.constrain_the_ball
+        self.units, self.floor = map(self.batch.values.new_tensor, (threat.units, threat.floor))
+        self.keys, self.responded = self.batch.keys, np.ones(len(targets), bool)
+        clean = self._compare(self.rows, self.batch.values, samples)
+        refuse_unreliable(clean, objective, 2 * samples)
+        self.clean = self._rough_clean = clean.mean[0]
+        self._rough = self.estimand.controlled and self.estimand.sampling.random and samples > _ROUGH_SAMPLES
+        if self._rough:
+            self._rough_clean = self._compare(self.rows, self.batch.values, _ROUGH_SAMPLES).mean[0]
+        self.side, self.distance = np.where(targets < self.clean, -1.0, 1.0), np.abs(targets - self.clean)
 
-    @cached_property
-    def bounds(self) -> Region:
-        """The threat model as a region, also where the floors are its only limits."""
-        return Region.of(self.norm, self.limits, self.batch)
+    def __getitem__(self, rows: np.ndarray) -> "Problem":
+        part = copy.copy(self)
+        vars(part).update({name: getattr(self, name)[rows] for name in _BY_WINDOW})
+        return part
+
+    def unconstrained(self) -> "Problem":
+        """The same problem, with no limit but which values may change."""
+        free = copy.copy(self)
+        free.constrained = False
+        return free
+
+    @property
+    def estimand(self) -> Estimand:
+        return self.objective.estimand
+
+    @property
+    def batch(self) -> Batch:
+        return self.objective.batch
+
+    @property
+    def region(self) -> Region:
+        return self.threat.region
+
+    @property
+    def rows(self) -> np.ndarray:
+        return np.arange(len(self.units))
 
     @property
     def width(self) -> int:
         """How many values of a window a perturbation covers."""
         return self.units.shape[1]
 
-    def constrain(self, rows: np.ndarray, delta: Tensor) -> Tensor:
+    def clamp(self, rows: np.ndarray, delta: Tensor) -> Tensor:
         """The nearest perturbation that keeps each value above its floor, and within any cap."""
-        return self.region[rows].clamp(delta) if self.region else torch.maximum(delta, self.floor[rows])
+        return self.region[rows].clamp(delta) if self.constrained else torch.maximum(delta, self.floor[rows])
 
     def project(self, rows: np.ndarray, delta: Tensor, radius: Tensor | float) -> Tensor:
         """The nearest perturbation within `radius` and the limits, but for its rounding to ticks."""
-        if self.region:
+        if self.constrained:
             return self.region[rows].project(delta, radius)
-        return self.constrain(rows, self.ball.project(delta, radius))
+        return self.clamp(rows, self.ball.project(delta, radius))
 
-    def settled(self, rows: np.ndarray, delta: Tensor) -> Tensor:
-        """What the victim would be shown of `delta`. Slopes and gains are taken there."""
-        return self.region[rows].settle(delta) if self.region else delta
-
-    def without_region(self) -> "Problem":
-        """The same problem, with no limit but which values may change."""
-        free = copy.copy(self)
-        free.region = None
-        return free
-
-    def unblocked(self, rows: np.ndarray, delta: Tensor, gradient: Tensor) -> Tensor:
+    def feasible(self, rows: np.ndarray, delta: Tensor, gradient: Tensor) -> Tensor:
         """`gradient` without the parts that push a value that is on its floor further down."""
         return gradient.masked_fill((delta <= self.floor[rows]) & (gradient < 0), 0)
 
-    def _attacked(self, rows: np.ndarray, delta: Tensor) -> tuple[Batch, Tensor]:
-        batch = self.batch[rows]
-        if self.question.model.foreign:
-            return batch, self._exactly(rows, delta)
-        return batch, torch.addcmul(batch.values, delta, self.units[rows])
+    def _history(self, rows: np.ndarray, delta: Tensor, discretised: bool = True) -> Tensor:
+        if discretised and self.constrained:
+            delta = self.region[rows].discretised(delta)
+        if self.estimand.model.external:  # it may test a value for equality
+            return self.threat.probe(rows, delta.to(self.units))
+        return torch.addcmul(self.batch.values[rows], delta, self.units[rows])
 
-    @cached_property
-    def _float64(self) -> list[Tensor]:
-        """The clean values, their units, the least that each may become, and any tick."""
-        windows, rows = self.batch.windows, self.batch.rows
-        parts = windows.exact(rows), self._units, windows.lowest(rows), self.limits.ticks(windows, rows)
-        return [self.bounds.low.new_tensor(part) for part in parts if part is not None]
+    def _compare(self, rows: np.ndarray, history: Tensor, samples: int) -> Estimates:
+        keys = stream(self.keys[rows], self.seed, "compare")
+        return self.objective[rows].estimate([history], keys, samples, STRATIFIED)
 
-    def _exactly(self, rows: np.ndarray, delta: Tensor) -> Tensor:
-        """The history with its floors and whole ticks free of rounding, since a rule may test for equality."""
-        clean, units, lowest, *ticks = (part[rows] for part in self._float64)
-        change = delta * units
-        for tick in ticks:
-            whole = (change / tick).round() * tick
-            change = whole.where((change - whole).abs() < 1e-6 * whole.abs(), change)
-        return torch.maximum(clean + change, lowest).to(self.units)
-
-    def _compare(self, batch: Batch, history: Tensor, samples: int) -> Estimates:
-        keys = stream(batch.keys, self.seed, "compare")
-        return estimate(self.question, batch, [history], keys, samples, STRATIFIED)
-
-    def slope(
+    def raw_gradient(
         self, estimator: Estimator, rows: np.ndarray, delta: Tensor, samples: int, *step: object
     ) -> tuple[Tensor, Tensor]:
-        """The gain `(rows,)` and its gradient, on samples that belong to this `step` alone."""
-        batch, history = self._attacked(rows, self.settled(rows, delta))
-        keys = stream(batch.keys, self.seed, "search", *step)
-        mean, gradient = differentiate(estimator, self.question, batch, history, keys, samples)
-        side = mean.new_tensor(self.side[rows])
-        gradient = (gradient * self.units[rows] * side[:, None]).nan_to_num_(0, 0, 0)
-        return side * (mean - mean.new_tensor(self.clean[rows])), gradient
+        """The statistic `(rows,)` and its gradient in the data's units, on samples of this `step` alone."""
+        keys = stream(self.keys[rows], self.seed, "search", *step)
+        return self.objective[rows].gradient(estimator, self._history(rows, delta), keys, samples)
+
+    def toward_target(self, rows: np.ndarray, raw: Tensor) -> Tensor:
+        """A `raw_gradient` as the gradient of the gain, in the budget's units."""
+        return (raw * self.units[rows] * raw.new_tensor(self.side[rows, None])).nan_to_num_(0, 0, 0)
+
+    def gradient(
+        self, estimator: Estimator, rows: np.ndarray, delta: Tensor, samples: int, *step: object
+    ) -> tuple[Tensor, Tensor]:
+        """The gain `(rows,)` and its gradient, on samples of this `step` alone."""
+        mean, raw = self.raw_gradient(estimator, rows, delta, samples, *step)
+        gain = mean.new_tensor(self.side[rows]) * (mean - mean.new_tensor(self.clean[rows]))
+        return gain, self.toward_target(rows, raw)
 
     def value(self, rows: np.ndarray, delta: Tensor, samples: int, *step: object) -> Tensor:
-        """The statistic, signed toward the target, on the samples of one `step` of a search that has no gradients."""
-        batch, history = self._attacked(rows, delta)
-        keys, size = stream(batch.keys, self.seed, "search", *step), self.question.windows_per_chunk(samples)
-        parts = [slice(start, start + size) for start in range(0, len(rows), size)]
-        with torch.no_grad():
-            mean = torch.cat(
-                [Pathwise()(self.question, batch[p], history[p], keys[p], samples) for p in parts]
-            )
+        """The statistic, signed toward the target, on samples of this `step` alone. `delta` need not be allowed."""
+        keys = stream(self.keys[rows], self.seed, "search", *step)
+        mean = self.objective[rows].value(self._history(rows, delta, discretised=False), keys, samples)
         return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf, -np.inf, -np.inf)
 
     def _gain(self, rows: np.ndarray, delta: Tensor, samples: int, clean: np.ndarray) -> np.ndarray:
-        found = self._compare(*self._attacked(rows, self.settled(rows, delta)), samples)
-        sound = np.isfinite(found.mean[0])
-        if self.question.conditional:
-            sound &= found.effective_samples[0] >= LEAST_EFFECTIVE_SAMPLES
-        return np.where(sound, self.side[rows] * (found.mean[0] - clean[rows]), -np.inf)
+        found = self._compare(rows, self._history(rows, delta), samples)
+        reliable = np.isfinite(found.mean[0])
+        if self.estimand.conditional:
+            reliable &= found.effective_samples[0] >= LEAST_EFFECTIVE_SAMPLES
+        return np.where(reliable, self.side[rows] * (found.mean[0] - clean[rows]), -np.inf)
 
     def gain(self, rows: np.ndarray, delta: Tensor, rough: bool = False) -> np.ndarray:
         """The gain on the samples for comparing, and minus infinity where it cannot be estimated.
 
         A `rough` one takes fewer samples where the control variate allows, unless it comes close to the target.
         """
-        if not rough or self._few == self.samples:
+        if not (rough and self._rough):
             return self._gain(rows, delta, self.samples, self.clean)
-        gain = self._gain(rows, delta, self._few, self._rough_clean)
-        if (close := np.abs(gain - self.wanted[rows]) < 0.1 * self.wanted[rows]).any():
+        gain = self._gain(rows, delta, _ROUGH_SAMPLES, self._rough_clean)
+        if (close := np.abs(gain - self.distance[rows]) < 0.1 * self.distance[rows]).any():
             gain[close] = self._gain(rows[close], delta[close], self.samples, self.clean)
         return gain
 
     def merit(self, rows: np.ndarray, gain: np.ndarray) -> np.ndarray:
-        """By how much a gain shortens the distance to the target. Going past it counts against."""
-        return np.minimum(gain, 2 * self.wanted[rows] - gain)
+        """By how much a gain shortens the distance to the target. Going past the target counts against it."""
+        return np.minimum(gain, 2 * self.distance[rows] - gain)
 
-    def refuse_blind(self, gradients: list[Tensor]) -> None:
-        """Stop where no estimator shows a way to go: an attack that cannot move would read as robustness."""
-        blind = ~torch.stack(gradients).any(0).any(-1) & self.units.any(-1)
-        if blind.any():
-            window = self.batch.first(blind.cpu().numpy())
+    def refuse_zero_gradient(
+        self, estimators: tuple[Estimator, ...], gradients: Sequence[Tensor] = ()
+    ) -> None:
+        """Stop where every estimator's gradient is zero: an attack that cannot move would read as robustness.
+
+        `gradients` are theirs at the clean history, if those are known.
+        """
+        zero = torch.zeros_like(self.units)
+        gradients = gradients or [self.gradient(one, self.rows, zero, 1000, "clean")[1] for one in estimators]
+        flat = ~torch.stack(list(gradients)).any(0).any(-1) & self.units.any(-1)
+        if flat.any():
             raise InputError(
-                f"The gradient for {window} is zero or not finite, so an attack would prove nothing. The "
-                "statistic may be the same on every sample: use estimator='auto' with a built-in statistic "
-                "such as LimitSell, which is smoothed. If the model blocks gradients, use method='queries'."
+                f"The gradient for {self.batch.first(flat.cpu().numpy())} is zero or not finite, so an attack would "
+                "prove nothing. The statistic may be the same on every sample: use estimator='auto' with a built-in "
+                "statistic such as LimitSell, which is smoothed. If the model blocks gradients, use method='queries'."
             )
 
 

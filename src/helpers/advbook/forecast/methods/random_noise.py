@@ -1,4 +1,4 @@
-"""The attacker who knows nothing, to compare the others with."""
+"""Random noise of the size of the budget: the baseline that every attack is compared with."""
 
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ class RandomNoise:
     ) -> torch.Tensor:
         u = uniform(stream(problem.batch.keys, problem.seed, "noise", self.draw), problem.units.shape[1])
         direction = torch.special.ndtri(u).to(problem.units) * (problem.units > 0)
-        if problem.region:
-            return torch.stack([problem.region.best(direction, budget) for budget in budgets])
+        if problem.constrained:
+            return torch.stack([problem.region.maximiser(direction, budget) for budget in budgets])
         direction = problem.ball.steepest(direction)
-        return torch.stack([problem.constrain(problem.rows, budget * direction) for budget in budgets])
+        return torch.stack([problem.clamp(problem.rows, budget * direction) for budget in budgets])

@@ -1,4 +1,4 @@
-"""Descents for the default attack. Each row has its own window and radius, and stops when it has converged."""
+"""The default attack's PGD runs. Each row has its own window and radius, and stops when it has converged."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -8,118 +8,113 @@ import torch
 from torch import Tensor
 
 from advbook.core.budgets import L2
-from advbook.core.descent import Schedule, descend
+from advbook.core.descent import descend
 from advbook.forecast.inference.estimators import Estimator, Pathwise
-from advbook.forecast.methods.incumbents import Best
+from advbook.forecast.methods.incumbents import Incumbents
 from advbook.forecast.methods.problem import Problem
+from advbook.forecast.methods.settings import SearchSettings, Stage
 
-_UNIT = L2().steepest
-Rungs = np.ndarray | int
-_PAST = 1.05  # times the gain that meets the target
-_ALIGNED = 0.985  # of the most that the gradient promises anywhere in the ball
+Indices = np.ndarray | int  # among the incumbents' radii
 
 
 @dataclass(frozen=True)
-class Walker:
-    """It follows one estimator on `problem`, and offers what it finds to `best`."""
+class Gradients:
+    """Where a search gets its gradients: an estimator, its samples, and its gradient at the `clean` history."""
 
-    problem: Problem
-    best: Best
     estimator: Estimator
     samples: int
-    clean_gradient: Tensor
+    clean: Tensor
 
-    def radius(self, rungs: Rungs, rows: np.ndarray) -> Tensor:
-        return self.problem.units.new_tensor(self.best.radii[np.broadcast_to(rungs, rows.shape)])[:, None]
 
-    def steepness(self, gradient: Tensor) -> Tensor:
-        """What a move of norm 1 gains along `gradient`, `(rows, 1)`."""
+@dataclass(frozen=True)
+class Runs:
+    """It follows the `source` of gradients on `problem`, and offers what it finds to `best`."""
+
+    problem: Problem
+    best: Incumbents
+    source: Gradients
+    settings: SearchSettings
+
+    def radius(self, indices: Indices, rows: np.ndarray) -> Tensor:
+        return self.problem.units.new_tensor(self.best.radii[np.broadcast_to(indices, rows.shape)])[:, None]
+
+    def dual_norm(self, gradient: Tensor) -> Tensor:
+        """What the best move of norm 1 gains along `gradient`, `(rows, 1)`."""
         return (gradient * self.problem.ball.steepest(gradient)).sum(-1, keepdim=True)
+
+    def gradient(self, rows: np.ndarray, delta: Tensor, *step: object) -> tuple[Tensor, Tensor]:
+        return self.problem.gradient(self.source.estimator, rows, delta, self.source.samples, *step)
 
     def probe(self, rows: np.ndarray, delta: Tensor) -> Tensor:
         """The gradient on a few samples that are the same at every call."""
-        return self.problem.slope(self.estimator, rows, delta, self.samples, "probe")[1]
+        return self.gradient(rows, delta, "probe")[1]
 
-    def offer(self, rungs: Rungs, rows: np.ndarray, delta: Tensor) -> np.ndarray:
-        """Enter `delta` for those places, and return its gain."""
+    def offer(self, indices: Indices, rows: np.ndarray, delta: Tensor) -> np.ndarray:
+        """Offer `delta` as an incumbent, and return its gain."""
         if not len(rows):
             return np.zeros(0)
         whole = torch.nn.functional.pad(delta, (self.best.problem.width - self.problem.width, 0))
         gain = self.problem.gain(rows, delta, rough=True)
-        self.best.offer(rungs, rows, whole, gain)
+        self.best.offer(indices, rows, whole, gain)
         return gain
 
-    def winners(self, rungs: Rungs, rows: np.ndarray) -> Tensor:
-        return self.best.delta(rungs, rows)[:, -self.problem.width :].contiguous()
+    def incumbents(self, indices: Indices, rows: np.ndarray) -> Tensor:
+        return self.best.delta(indices, rows)[:, -self.problem.width :].contiguous()
 
-    def polish(self, rungs: Rungs, rows: np.ndarray, stage: str, steps: int) -> None:
-        """Take short steps from the winners at those places that are still open."""
-        rungs = np.broadcast_to(rungs, rows.shape)
-        rungs, rows = (part[self.best.open[rungs, rows]] for part in (rungs, rows))
-        self.walk(rungs, rows, self.winners(rungs, rows), stage, Schedule(steps, 0.2, 0.02, 0.7), 1.0)
+    def improve(self, stage: Stage, indices: Indices, rows: np.ndarray) -> None:
+        """`run` from those incumbents that are still short of their target."""
+        indices = np.broadcast_to(indices, rows.shape)
+        indices, rows = (part[self.best.open[indices, rows]] for part in (indices, rows))
+        self.run(stage, indices, rows, self.incumbents(indices, rows))
 
-    def _reach(self, rungs: Rungs, rows: np.ndarray, radius: Tensor) -> Tensor:
-        """How far a gradient stays true: twice the distance at which the clean slope would give the gain so far."""
-        slope = self.steepness(self.clean_gradient[rows])
-        reach = 2 * slope.new_tensor(self.best.gain(rungs, rows))[:, None] / slope
-        return reach.nan_to_num(np.inf).clamp(0.03 * radius, radius)
+    def _trust_radius(self, indices: Indices, rows: np.ndarray, radius: Tensor) -> Tensor:
+        """Twice the distance at which the clean gradient would give the gain so far."""
+        rate = self.dual_norm(self.source.clean[rows])
+        distance = 2 * rate.new_tensor(self.best.gain(indices, rows))[:, None] / rate
+        return distance.nan_to_num(np.inf).clamp(self.settings.least_step * radius, radius)
 
-    def walk(
-        self,
-        rungs: Rungs,
-        rows: np.ndarray,
-        start: Tensor,
-        stage: str,
-        schedule: Schedule,
-        damping: float | None = None,
-        pace: np.ndarray | float = 1.0,
+    def run(
+        self, stage: Stage, indices: Indices, rows: np.ndarray, start: Tensor, scale: np.ndarray | float = 1.0
     ) -> tuple[Tensor, np.ndarray]:
-        """Descend from `start` in shares of `pace` times the radius. Offer the end, and return it with its gain.
-
-        With `damping` the steps are shorter, and each value's gradient is divided by its running size, as in
-        RMSprop, plus that share of the mean size. Values with faint gradients then move too.
-        """
+        """PGD from `start`, with steps times `scale`. Offer its end, and return that with its gain."""
+        problem, settings, schedule = self.problem, self.settings, stage.schedule(self.settings.steps)
         if not (len(rows) and schedule.steps):
             return start, np.full(len(rows), -np.inf)
-        problem, squares = self.problem, torch.zeros_like(start)
-        radius = self.radius(rungs, rows)
-        reach = radius if damping is None else self._reach(rungs, rows, radius)
-        reach = reach * reach.new_tensor(pace).reshape(-1, 1)
+        radius, squares = self.radius(indices, rows), torch.zeros_like(start)
+        length = radius if stage.damping is None else self._trust_radius(indices, rows, radius)
+        length = length * length.new_tensor(scale).reshape(-1, 1)
         # Only with the control variate do a step's few samples tell that the target has been passed.
-        sure = problem.question.steadied and isinstance(self.estimator, Pathwise)
-        goal, moving = _PAST * problem.wanted[rows], np.arange(len(rows))
-        label = stage, rungs if isinstance(rungs, int | np.integer) else ""
+        precise = problem.estimand.controlled and isinstance(self.source.estimator, Pathwise)
+        goal, active = settings.overshoot * problem.distance[rows], np.arange(len(rows))
+        label = stage.label, indices if isinstance(indices, int | np.integer) else ""
 
-        def downhill(delta: Tensor, step: int) -> Tensor | None:
-            nonlocal moving
-            whole = len(moving) == len(rows)
-            gain, gradient = problem.slope(
-                self.estimator, rows[moving], delta if whole else delta[moving], self.samples, *label, step
-            )
-            if not whole:
-                gradient = torch.zeros_like(delta).index_copy_(
-                    0, torch.as_tensor(moving, device=delta.device), gradient
-                )
-            gradient = problem.unblocked(rows, delta, gradient)
-            ahead = (self.steepness(gradient) * radius)[:, 0]
-            done = ((gradient * delta).sum(-1) > _ALIGNED * ahead).cpu().numpy()[moving]
-            if sure:
-                done |= gain.cpu().numpy() > goal[moving]
+        def loss_gradient(delta: Tensor, step: int) -> Tensor | None:
+            nonlocal active
+            everyone = len(active) == len(rows)
+            gain, gradient = self.gradient(rows[active], delta if everyone else delta[active], *label, step)
+            if not everyone:
+                places = torch.as_tensor(active, device=delta.device)
+                gradient = torch.zeros_like(delta).index_copy_(0, places, gradient)
+            gradient = problem.feasible(rows, delta, gradient)
+            most = (self.dual_norm(gradient) * radius)[:, 0]
+            done = ((gradient * delta).sum(-1) > settings.converged * most).cpu().numpy()[active]
+            if precise:
+                done |= gain.cpu().numpy() > goal[active]
             if done.any():
-                reach[moving[done]], moving = 0, moving[~done]
-                if not len(moving):
+                length[active[done]], active = 0, active[~done]
+                if not len(active):
                     return None
             if isinstance(problem.ball, L2):
                 # What points out of the ball would be projected away, so a step is spent along its surface.
-                outward = delta * ((problem.ball.size(delta)[:, None] > 0.98 * radius) / radius)
-                gradient = gradient - outward * (gradient * outward).sum(-1, keepdim=True).clamp_min(0)
-            if damping is None:
+                normal = delta * ((problem.ball.size(delta)[:, None] > settings.on_surface * radius) / radius)
+                gradient = gradient - normal * (gradient * normal).sum(-1, keepdim=True).clamp_min(0)
+            if stage.damping is None:
                 return -gradient
-            gradient = _UNIT(gradient)
-            squares.lerp_(gradient**2, 0.2)
-            return -gradient * (squares + damping * squares.mean(-1, keepdim=True) + 1e-30).rsqrt()
+            gradient = L2().steepest(gradient)  # RMSprop lets values with faint gradients move too
+            squares.lerp_(gradient**2, settings.decay)
+            return -gradient * (squares + stage.damping * squares.mean(-1, keepdim=True) + 1e-30).rsqrt()
 
         end = descend(
-            downhill, start, radius, problem.ball, schedule, partial(problem.constrain, rows), reach
+            loss_gradient, start, radius, problem.ball, schedule, partial(problem.clamp, rows), length
         )
-        return end, self.offer(rungs, rows, end)
+        return end, self.offer(indices, rows, end)

@@ -1,21 +1,23 @@
 """The settings that say what a forecaster is."""
 
 from dataclasses import dataclass, fields, replace
-from typing import Any
+from typing import Annotated, Any
 
-from advbook.core.errors import InputError, choose, whole_number
-from advbook.forecast.inputs.checks import MOST_CONTEXT
+from pydantic import Field
+
+from advbook.core.checks import Count, Settings, Whole
+from advbook.core.errors import InputError, choose
+from advbook.forecast.inputs.windows import Context
 from advbook.forecast.models.likelihoods import LIKELIHOODS, LINKS
 from advbook.forecast.models.networks import LSTM, TCN, Network
 from advbook.forecast.models.preprocessing import PREPROCESSING
 
 # Each network with the width and depth of Appendix B.2.
 _NETWORKS = {"lstm": (LSTM, 25, 1), "tcn": (TCN, 3, 8)}
-_LIMITS = {"context": (2, MOST_CONTEXT), "hidden": (1, 4096), "layers": (1, 16), "embedding": (0, 4096)}
 
 
 @dataclass(frozen=True)
-class Architecture:
+class Architecture(Settings):
     """What kind of forecaster `fit` trains. `fit` also takes each field as an argument of its own.
 
     The defaults are the paper's price model, a Gaussian LSTM on returns. `DEEPAR` is its model of electricity.
@@ -36,13 +38,14 @@ class Architecture:
     network: str = "lstm"
     likelihood: str = "gaussian"
     preprocessing: str = "returns"
-    context: int = 241
-    hidden: int | None = None
-    layers: int | None = None
+    context: Annotated[Context, Field(ge=2)] = 241
+    hidden: Annotated[Count, Field(le=4096)] | None = None
+    layers: Annotated[Count, Field(le=16)] | None = None
     link: str = "exp"
-    embedding: int = 0
+    embedding: Annotated[Whole, Field(le=4096)] = 0
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         choose("network", self.network, _NETWORKS)
         choose("preprocessing", self.preprocessing, PREPROCESSING)
         choose("link", self.link, LINKS)
@@ -50,10 +53,6 @@ class Architecture:
             raise InputError(
                 "likelihood='negative_binomial' and preprocessing='counts' go only with each other."
             )
-        for name, (least, most) in _LIMITS.items():
-            value = getattr(self, name)
-            if value is not None or name in ("context", "embedding"):
-                object.__setattr__(self, name, whole_number(name, value, least, most))
 
     def changed(self, **options: Any) -> "Architecture":
         """A copy with other values for some fields."""

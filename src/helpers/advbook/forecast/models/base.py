@@ -1,128 +1,155 @@
-"""What expectations and attacks need of a forecaster, ours or anyone's.
+"""The contract between a forecaster and everything that samples or attacks it.
 
 Shapes: `W` windows, `S` samples of each, `H` steps ahead.
 """
 
 import copy
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from itertools import chain
+from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
+from advbook.core.checks import checked
 from advbook.core.devices import resolve_device
-from advbook.core.errors import InputError, whole_number
-from advbook.forecast.inputs.checks import MOST_CONTEXT, MOST_STEPS
+from advbook.core.errors import InputError
+from advbook.core.progress import progress
 from advbook.forecast.inputs.domains import Domain
 from advbook.forecast.inputs.history import History
-from advbook.forecast.models.likelihoods import Likelihood
-
-if TYPE_CHECKING:
-    from advbook.forecast.inputs.windows import Batch, Windows
+from advbook.forecast.inputs.windows import Batch, Context, Horizon, Selection, Windows
 
 M = TypeVar("M", bound="Model")
-Extras = Callable[["Windows", np.ndarray], dict[str, Tensor]]
-_NO_DENSITY = "needs the density of each step, which only advbook's own forecasters give."
+Covariates = Callable[[Windows], dict[str, Tensor]]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How a model's paths are drawn.
+
+    Attributes:
+        noise: turns uniform numbers into the noise that `simulate` takes.
+        random: if not, one path is the whole forecast.
+        discrete: the values are counts, so their pathwise gradient is biased.
+        any_horizon: it can forecast any number of steps, and not only its `horizon`.
+        controlled: `simulate` less a control variate, if the model has one. Only each step's mean stays right.
+        extra_draws: random numbers that a path takes beyond one for each step.
+        chunk_multiple: samples are drawn in multiples of this.
+        floats_per_step: roughly what a backward pass keeps, which sets the size of a chunk.
+    """
+
+    noise: Callable[[Tensor], Tensor] = lambda uniforms: uniforms
+    random: bool = True
+    discrete: bool = False
+    any_horizon: bool = False
+    controlled: Callable[[Any, Tensor], Tensor] | None = None
+    extra_draws: int = 0
+    chunk_multiple: int = 2
+    floats_per_step: int = 2000
 
 
 class Model(nn.Module):
-    """The base class of every forecaster: ours, a wrapped one, or a smoothed one.
+    """The base class of every forecaster: advbook's own, a wrapped one, or a smoothed one.
 
     Attributes:
         context: how many past values a forecast reads.
         horizon: how many steps it forecasts by default.
     """
 
-    likelihood: Likelihood
-    has_gradients = True
-    has_density = False  # and so the score estimator, exact observations, and any horizon
-    has_control_variate = False
-    movable = True  # a function's own tensors cannot follow it to another device
-    samples_at_once = 2  # chunks of samples are whole multiples of this
-    history_noise = 0  # random numbers that each path takes for its own reading of the history
+    differentiable = True
+    external = True  # others wrote it, so an attack may not trust its gradient
 
-    def __init__(self, context: int, horizon: int) -> None:
+    @checked
+    def __init__(self, context: Context, horizon: Horizon) -> None:
         super().__init__()
-        self.context = whole_number("context", context, most=MOST_CONTEXT)
-        self.horizon = whole_number("horizon", horizon, most=MOST_STEPS)
+        self.context, self.horizon = context, horizon
 
     @property
     def domain(self) -> Domain:
+        """The values that it accepts."""
         raise NotImplementedError
 
     @property
-    def like(self) -> Tensor:
-        """A tensor with the model's dtype and device."""
-        raise NotImplementedError
+    def sampling(self) -> Sampling:
+        return Sampling()
 
-    @property
-    def floats_per_step(self) -> int:
-        """Roughly what a backward pass keeps, which sets the size of a chunk."""
-        return 2000
+    def prepare(self, history: History, horizon: int) -> Covariates:
+        """Refuse a `history` that the model cannot forecast. Return what gives its windows their covariates."""
+        return lambda windows: {}
 
-    @property
-    def foreign(self) -> bool:
-        """Whether others wrote it, so that its gradient must be checked before an attack follows it."""
-        return not self.has_density
-
-    def check(self, history: History) -> None:
-        """Refuse series whose values are in the `domain`, but which this model cannot forecast."""
-
-    def extras(self, history: History, horizon: int) -> Extras:
-        """Check `history`, and return what gives some of its windows their covariates, a row each."""
-        return lambda windows, rows: {}
-
-    def scale(self, batch: "Batch") -> Tensor:
-        """The size `(W,)` of each clean window's values: the paper's `v`."""
-        size = batch.values.abs().nanmean(-1)
-        return torch.where(size > 0, size, 1)
-
-    def tune(self) -> None:
-        """Make a frozen copy as fast as it can be."""
-
-    def encode(self, history: Tensor, batch: "Batch") -> Any:
-        """Read `history` `(W, context)`, which is the batch's own or an attacker's version of it."""
+    def encode(self, history: Tensor, batch: Batch) -> Any:
+        """The state after reading `history` `(W, context)`: the batch's values, or an attacker's version of them."""
         return history
 
     def simulate(self, state: Any, noise: Tensor) -> Tensor:
         """Paths `(W, S, H)` for `noise` of that shape (Section 3.2)."""
         raise NotImplementedError
 
-    def simulate_steadied(self, state: Any, noise: Tensor) -> Tensor:
-        """Like `simulate`, less a control variate. Only the mean at each step is still right."""
-        raise NotImplementedError
+    def frozen(self, device: str | torch.device) -> Self:
+        """A copy on `device`, in eval mode and with no gradients for its weights, whose memory it shares."""
+        weights = {
+            id(weight): nn.Parameter(weight.detach(), requires_grad=False)
+            for weight in self.parameters()
+            if type(weight) is nn.Parameter
+        }
+        private = copy.deepcopy(self, weights).to(resolve_device(device)).requires_grad_(False).eval()
+        for module in private.modules():
+            if isinstance(module, nn.RNNBase):  # cuDNN has no backward pass in eval mode
+                module.dropout = 0.0
+                module.train().flatten_parameters()
+        return private
 
-    def simulate_through(
-        self, state: Any, noise: Tensor, pins: Mapping[int, Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """Paths forced through the raw value `pins[step]` `(W,)` at each such step, counted from 1.
 
-        Also returns the log weight `(W, S)` of each: the density that the model gave to those values.
-        """
-        raise InputError(f"An exact observation {_NO_DENSITY} Use a narrow Belief instead.")
+@runtime_checkable
+class Density(Protocol):
+    """A model that gives the density of each step. The score estimator and exact observations need one."""
 
     def log_prob(self, state: Any, paths: Tensor) -> Tensor:
         """The log density of each step of `paths`, in the data's units (Equation 3)."""
-        raise InputError(f"The score estimator {_NO_DENSITY} Use estimator='auto'.")
 
-    def private_copy(self: M) -> M:
-        """A copy that may be moved and frozen without the caller's model changing."""
-        return copy.deepcopy(self)
+    def simulate_through(
+        self, state: Any, noise: Tensor, observed: Mapping[int, Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Paths forced through the raw value `observed[step]` `(W,)` at each such step, counted from 1.
+
+        Also returns each path's log weight `(W, S)`: the density that the model gave to those values.
+        """
 
 
 def frozen(model: M, device: str | torch.device) -> M:
-    """A private copy with fixed weights on `device`, in eval mode, on the fused kernel where that applies."""
+    """`model.frozen(device)`, for a user's `model`."""
     if not isinstance(model, Model):
         raise InputError(
             f"model is a {type(model).__name__}. It must come from forecast.fit, load or from_gluonts, "
             "or be wrapped as a TorchForecaster or a SampleFunction."
         )
-    device = "cpu" if device == "auto" and not model.movable else device
-    private = model.private_copy().to(resolve_device(device)).requires_grad_(False).eval()
-    for module in private.modules():
-        if isinstance(module, nn.RNNBase):  # cuDNN has no backward pass in eval mode
-            module.dropout = 0.0
-            module.train().flatten_parameters()
-    private.tune()
-    return private
+    return model.frozen(device)
+
+
+def like(model: Model) -> Tensor:
+    """A tensor with the model's dtype and device."""
+    return next(tensor for tensor in chain(model.parameters(), model.buffers()) if tensor.is_floating_point())
+
+
+class Loader:
+    """It turns `windows` into batches for a model that is to forecast `horizon` steps. Indexing gives one."""
+
+    def __init__(self, model: Model, windows: Windows, horizon: int) -> None:
+        self.windows, self._like = windows, like(model)
+        self._covariates = model.prepare(windows.history, horizon)
+
+    def __len__(self) -> int:
+        return len(self.windows)
+
+    def __getitem__(self, rows: Selection) -> Batch:
+        part = self.windows[rows]
+        shared = {field.name: getattr(part, field.name) for field in fields(Windows)}
+        return Batch(**shared, values=self._like.new_tensor(part.exact()), covariates=self._covariates(part))
+
+    def batches(self, size: int, description: str) -> Iterator[tuple[slice, Batch]]:
+        """All windows in order, at most `size` at a time and under a progress bar, with each batch's place."""
+        with progress(len(self), description, "window") as bar:
+            for place in (slice(start, start + size) for start in range(0, len(self), size)):
+                yield place, (batch := self[place])
+                bar.update(len(batch))

@@ -43,7 +43,7 @@ def _clock(times: pd.DatetimeIndex) -> np.ndarray:
     return np.column_stack([hours, times.day_of_week, times.hour, times.month])
 
 
-class Covariates(nn.Module):
+class Calendar(nn.Module):
     """Age, weekday, hour and month as z-scores, then an embedding of the series.
 
     Age and month stay at zero for a series with less than a year of training readings.
@@ -60,14 +60,12 @@ class Covariates(nn.Module):
         self.register_buffer("spread", torch.ones(len(series), 4))
 
     def calibrate(self, times: pd.DatetimeIndex, values: np.ndarray) -> None:
-        """Set the z-scores from the training period. A series is born at its first non-zero value."""
+        """Set the z-scores from the training period. A series' age counts from its first non-zero value."""
         clock = _clock(times)
-        centre, spread = (
-            np.tile(clock.mean(0), (len(self.series), 1)),
-            np.tile(clock.std(0), (len(self.series), 1)),
-        )
-        for column, born in enumerate((np.nan_to_num(values) != 0).argmax(0)):
-            centre[column, 0], spread[column, 0] = clock[born:, 0].mean(), clock[born:, 0].std()
+        centre = np.tile(clock.mean(0), (len(self.series), 1))
+        spread = np.tile(clock.std(0), (len(self.series), 1))
+        for column, start in enumerate((np.nan_to_num(values) != 0).argmax(0)):
+            centre[column, 0], spread[column, 0] = clock[start:, 0].mean(), clock[start:, 0].std()
         self.centre.copy_(torch.from_numpy(centre))
         # In under a year, age and month only tell the training weeks apart, and every later value is a new one.
         brief = np.isfinite(values).sum(0) * (times[-1] - times[0]).days / len(times) < 365

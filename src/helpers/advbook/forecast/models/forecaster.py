@@ -6,7 +6,7 @@ Shapes: `W` windows, `S` samples of each, `H` steps ahead.
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 import torch
@@ -17,8 +17,8 @@ from advbook.forecast.inputs.domains import Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch
 from advbook.forecast.models.architecture import Architecture
-from advbook.forecast.models.base import Extras, Model
-from advbook.forecast.models.calendar import Covariates
+from advbook.forecast.models.base import Covariates, Model, Sampling, like
+from advbook.forecast.models.calendar import Calendar
 from advbook.forecast.models.fused.lstm import fastest
 from advbook.forecast.models.likelihoods import LIKELIHOODS, LINKS
 from advbook.forecast.models.networks import branch, during
@@ -44,7 +44,7 @@ class Forecaster(Model):
         training_log: a DataFrame of the `training` and `validation` loss, by round.
     """
 
-    has_density = has_control_variate = True
+    external = False
 
     def __init__(
         self, architecture: Architecture, horizon: int, series: Sequence[str] = (), frequency: str = ""
@@ -54,7 +54,7 @@ class Forecaster(Model):
         self.preprocessing = PREPROCESSING[architecture.preprocessing]()
         self.likelihood = LIKELIHOODS[architecture.likelihood](LINKS[architecture.link])
         self.covariates = (
-            Covariates(series, frequency, architecture.embedding) if architecture.embedding else None
+            Calendar(series, frequency, architecture.embedding) if architecture.embedding else None
         )
         inputs = 1 + (self.covariates.width if self.covariates else 0)
         self.network = architecture.build_network(inputs, self.likelihood.outputs)
@@ -65,30 +65,31 @@ class Forecaster(Model):
         return self.preprocessing.domain
 
     @property
-    def like(self) -> Tensor:
-        return next(self.preprocessing.buffers())
+    def sampling(self) -> Sampling:
+        return Sampling(
+            self.likelihood.noise,
+            self.likelihood.random,
+            self.likelihood.discrete,
+            any_horizon=True,
+            controlled=self.simulate_controlled,
+            floats_per_step=self.network.floats_per_step,
+        )
 
-    @property
-    def floats_per_step(self) -> int:
-        return self.network.floats_per_step
+    def frozen(self, device: str | torch.device) -> Self:
+        private = super().frozen(device)
+        private.network = fastest(private.network)
+        return private
 
-    def scale(self, batch: Batch) -> Tensor:
-        return self.anchor(batch.values, batch)[:, -1]
-
-    def tune(self) -> None:
-        self.network = fastest(self.network)
-
-    def check(self, history: History) -> None:
+    def prepare(self, history: History, horizon: int) -> Covariates:
         if hasattr(self.preprocessing, "floor"):
             history.check_units(float(self.preprocessing.floor))
-
-    def extras(self, history: History, horizon: int) -> Extras:
         if self.covariates is None:
-            return super().extras(history, horizon)
+            return super().prepare(history, horizon)
         identities, clock = self.covariates.identities(history), self.covariates.clock(history.times, horizon)
-        return lambda windows, rows: {
-            "clock": self.like.new_tensor(clock[windows.span(rows, horizon).clip(0)]),
-            "identity": torch.as_tensor(identities[windows.columns[rows]], device=self.like.device),
+        example = like(self)
+        return lambda windows: {
+            "clock": example.new_tensor(clock[windows.span(horizon).clip(0)]),
+            "identity": torch.as_tensor(identities[windows.columns], device=example.device),
         }
 
     def save(self, path: str | Path) -> None:
@@ -102,24 +103,31 @@ class Forecaster(Model):
         """The preprocessing's anchor, such as the scale `v`, of the history that the model is shown."""
         return self.preprocessing.anchor(history)
 
+    def scale(self, batch: Batch) -> Tensor:
+        """The size `(W,)` of each clean window's values: the paper's `v`."""
+        return self.anchor(batch.values, batch)[:, -1]
+
     def features(self, batch: Batch, inputs: int) -> Tensor | None:
         """Covariates from the first of a history's `inputs` on. Each input goes with the next step's."""
         if self.covariates is None:
             return None
-        return self.covariates(
-            batch.extras["clock"][:, self.context + 1 - inputs :], batch.extras["identity"]
-        )
+        clock, identity = batch.covariates["clock"], batch.covariates["identity"]
+        return self.covariates(clock[:, self.context + 1 - inputs :], identity)
 
     def encode(self, history: Tensor, batch: Batch) -> State:
         anchor = self.anchor(history, batch)
         inputs = self.preprocessing.inputs(history, anchor)
-        if "memory" in batch.extras:  # of what came before a history that `recent` cut short
-            return State(self.network.advance(batch.extras["memory"], inputs, None), anchor[:, None], None)
         count = inputs.shape[1]
         features = self.features(batch, count)
         missing = self.preprocessing.missing(history)
         memory = self.network.absorb(inputs, during(features, 0, count), missing, self.likelihood)
         return State(memory, anchor[:, None], None if features is None else features[:, count:])
+
+    def resume(self, memory: Tensor, history: Tensor) -> State:
+        """`encode` for the end of a history of prices, given the network's `memory` of what came before."""
+        anchor = self.preprocessing.anchor(history)
+        inputs = self.preprocessing.inputs(history, anchor)
+        return State(self.network.advance(memory, inputs, None), anchor[:, None], None)
 
     def _generate(
         self, state: State, memory: Any, noise: Tensor, start: int, remember: bool = False
@@ -139,46 +147,44 @@ class Forecaster(Model):
     def simulate(self, state: State, noise: Tensor) -> Tensor:
         return self._restore(self._generate(state, state.memory, noise, 0)[1], state.anchor)
 
-    def simulate_steadied(self, state: State, noise: Tensor) -> Tensor:
+    def simulate_controlled(self, state: State, noise: Tensor) -> Tensor:
         params, values, _ = self._generate(state, state.memory, noise, 0)
-        return self.preprocessing.steadied(values, self.likelihood.mean(params), state.anchor)
+        return self.preprocessing.controlled(values, self.likelihood.mean(params), state.anchor)
 
     def simulate_through(
-        self, state: State, noise: Tensor, pins: Mapping[int, Tensor]
+        self, state: State, noise: Tensor, observed: Mapping[int, Tensor]
     ) -> tuple[Tensor, Tensor]:
         memory, start, horizon = state.memory, 0, noise.shape[-1]
         values, log_weight = noise[..., :0], torch.zeros_like(noise[..., 0])
-        for stop in sorted({*pins, horizon}):
+        for stop in sorted({*observed, horizon}):
             params, drawn, memory = self._generate(
                 state, memory, noise[..., start:stop], start, stop < horizon
             )
             values = torch.cat([values, drawn], -1)
-            if stop in pins:
-                pin = pins[stop][:, None, None].expand(-1, noise.shape[1], 1)
-                paths = torch.cat([self._restore(values, state.anchor)[..., :-1], pin], -1)
-                forced, slope = (
+            if stop in observed:
+                value = observed[stop][:, None, None].expand(-1, noise.shape[1], 1)
+                paths = torch.cat([self._restore(values, state.anchor)[..., :-1], value], -1)
+                forced, jacobian = (
                     part[..., -1:] for part in self.preprocessing.standardise(paths, state.anchor)
                 )
-                log_weight = log_weight + self._raw_log_prob(params[..., -1:], forced, slope)[..., 0]
+                log_weight = log_weight + self._raw_log_prob(params[..., -1:], forced, jacobian)[..., 0]
                 values = torch.cat([values[..., :-1], forced], -1)
             if stop < horizon:
                 last = values[..., -1:].flatten(0, 1)
-                memory, start = (
-                    self.network.read(memory, last, during(state.covariates, stop - 1, stop))[1],
-                    stop,
-                )
+                memory = self.network.read(memory, last, during(state.covariates, stop - 1, stop))[1]
+                start = stop
         return self._restore(values, state.anchor), log_weight
 
-    def _raw_log_prob(self, params: Tensor, values: Tensor, slope: Tensor) -> Tensor:
+    def _raw_log_prob(self, params: Tensor, values: Tensor, jacobian: Tensor) -> Tensor:
         """The log density of standardised `values` in the data's units, so with the Jacobian."""
-        log_prob = self.likelihood.log_prob(params, values, slope)
-        return log_prob if self.likelihood.discrete else log_prob - slope.abs().log()
+        log_prob = self.likelihood.log_prob(params, values, jacobian)
+        return log_prob if self.likelihood.discrete else log_prob - jacobian.abs().log()
 
     def log_prob(self, state: State, paths: Tensor) -> Tensor:
-        values, slope = self.preprocessing.standardise(paths, state.anchor)
+        values, jacobian = self.preprocessing.standardise(paths, state.anchor)
         covariates = during(state.covariates, 0, paths.shape[-1] - 1)
         params, _ = self.network.read(state.memory, values.flatten(0, 1)[:, :-1], covariates)
-        return self._raw_log_prob(params.unflatten(1, paths.shape[:2]), values, slope)
+        return self._raw_log_prob(params.unflatten(1, paths.shape[:2]), values, jacobian)
 
 
 def load(path: str | Path) -> Forecaster:

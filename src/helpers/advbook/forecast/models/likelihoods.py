@@ -1,6 +1,6 @@
-"""The law of the next value, given the network's parameters `(P, ...)` (Sections 2.1 and 3.2).
+"""The distribution of the next value, given the network's parameters `(P, ...)` (Sections 2.1 and 3.2).
 
-Every law is sampled by its quantile function, so one stream of uniform numbers serves them all,
+Each is sampled by its quantile function, so one stream of uniform numbers serves them all,
 `1 - u` is the antithetic draw, and a draw moves smoothly with the parameters.
 
 Values are standardised. `unit` is what 1 stands for in the data's own units; only counts need it.
@@ -20,7 +20,7 @@ Link = Callable[[Tensor], Tensor]
 LINKS: dict[str, Link] = {"exp": torch.exp, "softplus": functional.softplus}
 
 
-def _normal_quantile(u: Tensor) -> Tensor:
+def normal_quantile(u: Tensor) -> Tensor:
     # erfinv is vectorised where ndtri is not, and 2u - 1 is exact on the grid of `seeds.uniform`.
     return (2 * u - 1).erfinv_().mul_(math.sqrt(2))
 
@@ -75,7 +75,7 @@ class Gaussian(LocationScale):
     """Equation 4."""
 
     def noise(self, u: Tensor) -> Tensor:
-        return _normal_quantile(u)
+        return normal_quantile(u)
 
     def standard_log_prob(self, noise: Tensor) -> Tensor:
         return _normal_log_density(noise)
@@ -97,12 +97,12 @@ class Logistic(LocationScale):
         return -noise - 2 * functional.softplus(-noise)
 
 
-_REACH, _KNOTS = 5.5, 8192  # normal quantiles: `seeds.uniform` never passes 5.3
+_LARGEST, _KNOTS = 5.5, 8192  # normal quantiles: `seeds.uniform` never passes 5.3
 
 
 @lru_cache(maxsize=8)
 def _student_quantiles(freedom: float) -> np.ndarray:
-    return -scipy.special.stdtrit(freedom, scipy.special.ndtr(-np.linspace(0, _REACH, _KNOTS + 1)))
+    return -scipy.special.stdtrit(freedom, scipy.special.ndtr(-np.linspace(0, _LARGEST, _KNOTS + 1)))
 
 
 class StudentT(LocationScale):
@@ -119,8 +119,8 @@ class StudentT(LocationScale):
     def noise(self, u: Tensor) -> Tensor:
         # The exact quantile costs 30 times an LSTM step. This table is within 1e-6 of it, relatively.
         table = u.new_tensor(_student_quantiles(self.freedom.item()))
-        normal = _normal_quantile(u)
-        position = normal.abs() * (_KNOTS / _REACH)
+        normal = normal_quantile(u)
+        position = normal.abs() * (_KNOTS / _LARGEST)
         knot = position.long().clamp_max(_KNOTS - 1)
         return normal.sign() * torch.lerp(table[knot], table[knot + 1], position - knot)
 
@@ -176,7 +176,7 @@ class GaussianMixture(Likelihood):
             return (halves * ((locations - z) * slopes).erfc()).sum(0)
 
         with torch.no_grad():
-            root, high = (locations + scales * _normal_quantile(tail)).aminmax(dim=0)
+            root, high = (locations + scales * normal_quantile(tail)).aminmax(dim=0)
             width = high - root
             for _ in range(round(-math.log2(torch.finfo(noise.dtype).eps))):
                 width = width / 2
@@ -189,7 +189,7 @@ class GaussianMixture(Likelihood):
 class NegativeBinomial(Likelihood):
     """Counts with mean `m` and variance `m + α m²`, as in DeepAR.
 
-    A count has no pathwise gradient. `draw` lends it that of `m + sd * noise` with the noise held,
+    A count has no pathwise gradient. `draw` gives it that of `m + sd * noise` with the noise held,
     which is biased, and which only the smoothed estimator uses.
     """
 

@@ -1,4 +1,4 @@
-"""Networks that read a sequence and give, at each step, the parameters of the next value's law.
+"""Networks that read a sequence and give, at each step, the parameters of the next value's distribution.
 
 Shapes: `N` sequences of `T` steps, with `P` parameters a step. A memory or a covariate tensor may
 have fewer rows than the inputs: each row then serves a run of adjacent sequences. That is how a

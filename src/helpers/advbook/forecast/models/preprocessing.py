@@ -38,14 +38,14 @@ class Preprocessing(nn.Module):
         return None
 
     def standardise(self, paths: Tensor, anchor: Tensor) -> tuple[Tensor, Tensor]:
-        """Future values as the network sees them, and the slope of each raw value in its standard one."""
+        """Future values as the network sees them, and the derivative of each raw value by its standardised one."""
         raise NotImplementedError
 
     def restore(self, values: Tensor, anchor: Tensor) -> Tensor:
         """The inverse of `standardise`."""
         raise NotImplementedError
 
-    def steadied(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
+    def controlled(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
         """Raw paths less a control variate of mean zero, given each step's conditional mean."""
         raise NotImplementedError
 
@@ -87,7 +87,7 @@ class Returns(Preprocessing):
     def restore(self, values: Tensor, anchor: Tensor) -> Tensor:
         return anchor * torch.addcmul(self.mean, values, self.std).cumprod(-1)
 
-    def steadied(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
+    def controlled(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
         # A price is the last one plus its daily changes. Put each change's conditional mean in its place.
         growth = self._previous(self.restore(values, anchor.new_ones(1)), anchor.new_ones(1))
         return anchor * (1 + (growth * torch.addcmul(self.mean - 1, means, self.std)).cumsum(-1))
@@ -134,7 +134,7 @@ class Scaled(Preprocessing):
     def restore(self, values: Tensor, anchor: Tensor) -> Tensor:
         return values * anchor
 
-    def steadied(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
+    def controlled(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
         return means * anchor
 
 
@@ -197,7 +197,7 @@ class Standardised(Preprocessing):
     def restore(self, values: Tensor, anchor: Tensor) -> Tensor:
         return torch.addcmul(anchor[..., :1], values, anchor[..., 1:])
 
-    def steadied(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
+    def controlled(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
         return self.restore(means, anchor)
 
 

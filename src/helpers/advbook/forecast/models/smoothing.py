@@ -1,7 +1,7 @@
 """Randomised smoothing: a forecaster that reads its history through fresh noise for every path."""
 
-import copy
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ import pandas as pd
 import torch
 from torch import Tensor
 
+from advbook.core.checks import Flag, checked
 from advbook.core.errors import InputError
-from advbook.forecast.inputs.checks import check_positive, flag
 from advbook.forecast.inputs.domains import PRICES, Domain
 from advbook.forecast.inputs.history import History
-from advbook.forecast.inputs.windows import Batch, Windows
-from advbook.forecast.models.base import Extras, Model
-from advbook.forecast.models.likelihoods import Gaussian, Likelihood
+from advbook.forecast.inputs.windows import Batch, check_positive
+from advbook.forecast.models.base import Covariates, Model, Sampling, like
+from advbook.forecast.models.likelihoods import normal_quantile
 
 
 def with_noise(history: Tensor, noise: Tensor, domain: Domain, log: bool) -> Tensor:
@@ -39,73 +39,52 @@ class Smoothed(Model):
         log: add the noise to the logarithm for any model.
     """
 
-    def __init__(self, model: Model, sigma: float | pd.Series, log: bool = False) -> None:
+    @checked
+    def __init__(self, model: Model, sigma: float | pd.Series, log: Flag = False) -> None:
         if not isinstance(model, Model) or isinstance(model, Smoothed):
             raise InputError(
                 f"Smoothed needs a forecaster that is not yet smoothed, not a {type(model).__name__}."
             )
         super().__init__(model.context, model.horizon)
         check_positive("sigma", sigma)
-        self.model, self.sigma, self.history_noise = model, sigma, model.context
-        self.likelihood = Likelihood()  # uniform numbers: those of the path, then those of the history
-        self.likelihood.discrete = model.likelihood.discrete
-        self.has_gradients, self.has_control_variate = model.has_gradients, model.has_control_variate
-        self.movable, self.log = model.movable, flag("log", log) or model.domain.proportional
+        self.model, self.sigma, self.log = model, sigma, log or model.domain.proportional
+        self.differentiable, self.external = model.differentiable, model.external
 
     @property
     def domain(self) -> Domain:
         return self.model.domain
 
     @property
-    def like(self) -> Tensor:
-        return self.model.like
-
-    @property
-    def floats_per_step(self) -> int:
-        return self.model.floats_per_step
-
-    @property
-    def foreign(self) -> bool:
-        return self.model.foreign
-
-    def sigmas(self, windows: Windows, rows: np.ndarray) -> np.ndarray:
-        """The noise's standard deviation for each of some windows."""
-        return windows.each("sigma", self.sigma, rows)
-
-    def check(self, history: History) -> None:
-        self.model.check(history)
-
-    def extras(self, history: History, horizon: int) -> Extras:
-        own = self.model.extras(history, horizon)
-        return lambda windows, rows: (
-            own(windows, rows) | {"sigma": self.like.new_tensor(self.sigmas(windows, rows))}
+    def sampling(self) -> Sampling:
+        """Its noise is uniform: first the numbers for a path's steps, then those for its history."""
+        inner = self.model.sampling
+        return Sampling(
+            discrete=inner.discrete,
+            controlled=inner.controlled and partial(self._through_noise, inner.controlled),
+            extra_draws=self.context,
+            floats_per_step=inner.floats_per_step,
         )
 
-    def scale(self, batch: Batch) -> Tensor:
-        return self.model.scale(batch)
+    def prepare(self, history: History, horizon: int) -> Covariates:
+        inner, new = self.model.prepare(history, horizon), like(self).new_tensor
+        return lambda windows: inner(windows) | {"sigma": new(windows.each("sigma", self.sigma))}
 
-    def tune(self) -> None:
-        self.model.tune()
-
-    def private_copy(self) -> "Smoothed":
-        return copy.deepcopy(self, {id(self.model): self.model.private_copy()})
+    def frozen(self, device: str | torch.device) -> "Smoothed":
+        return Smoothed(self.model.frozen(device), self.sigma, self.log)
 
     def encode(self, history: Tensor, batch: Batch) -> tuple[Tensor, Batch]:
         return history, batch
 
     def simulate(self, state: tuple[Tensor, Batch], noise: Tensor) -> Tensor:
-        return self._through_noise(self.model.simulate, *state, noise)
-
-    def simulate_steadied(self, state: tuple[Tensor, Batch], noise: Tensor) -> Tensor:
-        return self._through_noise(self.model.simulate_steadied, *state, noise)
+        return self._through_noise(self.model.simulate, state, noise)
 
     def _through_noise(
-        self, simulate: Callable[[Any, Tensor], Tensor], history: Tensor, batch: Batch, u: Tensor
+        self, simulate: Callable[[Any, Tensor], Tensor], state: tuple[Tensor, Batch], u: Tensor
     ) -> Tensor:
-        windows, samples = u.shape[:2]
-        noise = Gaussian().noise(u[..., -history.shape[1] :]) * batch.extras["sigma"][:, None, None]
+        (history, batch), (windows, samples) = state, u.shape[:2]
+        noise = normal_quantile(u[..., -history.shape[1] :]) * batch.covariates["sigma"][:, None, None]
         noisy = with_noise(history[:, None], noise, self.domain, self.log)
-        state = self.model.encode(noisy.flatten(0, 1), batch[np.repeat(np.arange(windows), samples)])
-        own = self.model.likelihood.noise(u[..., : self.horizon].flatten(0, 1)[:, None])
-        paths = simulate(state, own).reshape(windows, samples, self.horizon)
+        encoded = self.model.encode(noisy.flatten(0, 1), batch[np.repeat(np.arange(windows), samples)])
+        own = self.model.sampling.noise(u[..., : self.horizon].flatten(0, 1)[:, None])
+        paths = simulate(encoded, own).reshape(windows, samples, self.horizon)
         return paths * torch.exp(-noise[..., -1:]) if self.domain == PRICES else paths

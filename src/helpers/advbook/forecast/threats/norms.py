@@ -1,4 +1,4 @@
-"""What a forecast budget measures, and which histories it allows."""
+"""What a forecast budget measures."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,47 +11,26 @@ from advbook.forecast.inputs.domains import Domain
 from advbook.forecast.inputs.windows import Windows
 
 
-def _size(windows: Windows, rows: np.ndarray) -> np.ndarray:
-    return np.abs(windows.exact(rows))
-
-
-def _one(windows: Windows, rows: np.ndarray) -> np.ndarray:
-    return np.ones((len(rows), 1))
-
-
-_UNITS: dict[str, Callable[[Windows, np.ndarray], np.ndarray]] = {
-    "relative": _size,  # Equation 11
-    "scaled": Windows.spread,
-    "absolute": _one,
-}
-
-
 @dataclass(frozen=True)
 class Norm:
-    """A perturbation δ changes each value by `δ * unit`. Arrays are `(rows, context)` in float64."""
+    """A perturbation δ changes each value by `δ * unit(windows)`, and must lie in the `ball`."""
 
     name: str
     ball: Ball
-    unit: Callable[[Windows, np.ndarray], np.ndarray]
+    unit: Callable[[Windows], np.ndarray]
 
-    def units(self, windows: Windows, rows: np.ndarray) -> np.ndarray:
-        """Zero for a value that cannot be changed."""
-        return np.where(windows.domain.movable(windows.exact(rows)), self.unit(windows, rows), 0)
 
-    def room(self, windows: Windows, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The `units`, and the least δ that each value allows."""
-        units = self.units(windows, rows)
-        fall = np.where(units > 0, windows.lowest(rows) - windows.exact(rows), 0)
-        return units, fall / np.where(units > 0, units, 1)
+def _relative(windows: Windows) -> np.ndarray:
+    return np.abs(windows.exact())  # Equation 11
 
-    def apply(self, windows: Windows, rows: np.ndarray, delta: np.ndarray) -> np.ndarray:
-        """The attacked histories that the user gets. `delta` may have a first axis for the budgets."""
-        return np.maximum(windows.exact(rows) + delta * self.units(windows, rows), windows.lowest(rows))
+
+def _absolute(windows: Windows) -> np.ndarray:
+    return np.ones((len(windows), 1))
 
 
 NORMS = {
     f"{units}_{shape}": Norm(f"{units}_{shape}", ball, unit)
-    for units, unit in _UNITS.items()
+    for units, unit in {"relative": _relative, "scaled": Windows.spread, "absolute": _absolute}.items()
     for shape, ball in BALLS.items()
 }
 

@@ -12,9 +12,6 @@ from torch import Tensor
 
 from advbook.core.budgets import L2, Ball
 from advbook.core.errors import InputError
-from advbook.forecast.inputs.windows import Batch
-from advbook.forecast.threats.limits import Limits
-from advbook.forecast.threats.norms import Norm
 from advbook.forecast.threats.ticks import MOST_TICKS, whole_ticks
 
 FAR = 1e6  # radii: the point of the region nearest to one this far away is the best for a linear model
@@ -22,12 +19,12 @@ FAR = 1e6  # radii: the point of the region nearest to one this far away is the 
 
 @dataclass(frozen=True)
 class Region:
-    """For some windows, in float64.
+    """The allowed perturbations of some windows, in float64. Indexing selects windows.
 
     Attributes:
         low, high: the bounds of each δ.
         weights: `weights @ δ` must be zero, where the total is kept.
-        grain: one tick of each value, which is infinite for a value that cannot change.
+        tick: one tick of each value, which is infinite for a value that cannot change.
         points: how many values may change.
     """
 
@@ -35,19 +32,8 @@ class Region:
     low: Tensor
     high: Tensor
     weights: Tensor | None
-    grain: Tensor | None
+    tick: Tensor | None
     points: int | None
-
-    @classmethod
-    def of(cls, norm: Norm, limits: Limits, batch: Batch) -> "Region":
-        units, floor = norm.room(batch.windows, batch.rows)
-        high, tick = np.where(units > 0, limits.cap or np.inf, 0), limits.ticks(batch.windows, batch.rows)
-        new = batch.values.double().new_tensor
-        weights, grain = (
-            new(units) if limits.keep_total else None,
-            None if tick is None else new(tick) / new(units),
-        )
-        return cls(norm.ball, new(np.maximum(floor, -high)), new(high), weights, grain, limits.points)
 
     def __getitem__(self, index: np.ndarray | tuple[Tensor, Tensor]) -> "Region":
         arrays = {name: value[index] for name, value in vars(self).items() if isinstance(value, Tensor)}
@@ -68,12 +54,12 @@ class Region:
         few = self.points is not None and self.points < point.shape[1]
         return (region._sparse if few else region._convex)(point.double(), radius).to(point)
 
-    def best(self, gradient: Tensor, radius: float) -> Tensor:
+    def maximiser(self, gradient: Tensor, radius: float) -> Tensor:
         """The allowed perturbation that gains most along `gradient`."""
         return self.project(L2().steepest(gradient).double() * (FAR * radius), radius).to(gradient)
 
-    def settle(self, delta: Tensor, budget: float = np.inf) -> Tensor:
-        """A point of the region, or one between two such, with few enough points and in whole ticks.
+    def discretised(self, delta: Tensor, budget: float = np.inf) -> Tensor:
+        """`delta`, which keeps to the convex limits, with few enough points and in whole ticks.
 
         Its norm stays within `budget`, and does not grow by more than `delta`'s own rounding.
         """
@@ -88,26 +74,26 @@ class Region:
 
     def rounded(self, delta: Tensor, radius: Tensor) -> Tensor:
         """A point of the region in whole ticks. Rounding may take its norm up to `radius` `(rows, 1)`."""
-        if self.grain is None:
+        if self.tick is None:
             return delta
-        grain, ticks = self.grain.nan_to_num(posinf=0), delta / self.grain
+        tick, ticks = self.tick.nan_to_num(posinf=0), delta / self.tick
         # A whole number that float32 has blurred must not be rounded up to the next.
         ticks = ticks.round().where((ticks - ticks.round()).abs() < 1e-6 * ticks.abs(), ticks)
         if not (ticks.abs().sum(-1) <= MOST_TICKS).all():
             raise InputError(f"tick is too fine: the budget holds over {MOST_TICKS:g} of them. Leave it out.")
-        arrays = (ticks, grain, *self._bounds_in_ticks(radius), radius[:, 0])
+        arrays = (ticks, tick, *self._bounds_in_ticks(radius), radius[:, 0])
         moves = whole_ticks(
             *(array.cpu().numpy() for array in arrays), isinstance(self.ball, L2), self.weights is not None
         )
-        return (grain.new_tensor(moves) * grain).to(delta)
+        return (tick.new_tensor(moves) * tick).to(delta)
 
     def exact(self, delta: Tensor, budget: float, radius: Tensor, slack: np.ndarray) -> np.ndarray:
-        """A search's winner in float64, settled, and with the search's own rounding taken out.
+        """A search's winner in float64, discretised, and with the search's rounding error taken out.
 
         `slack` is what rebuilding the values may add to a δ, and `radius` is the `budget` less that.
         """
-        delta, margin = self.settle(delta.to(self.low), budget), self.low.new_tensor(slack)
-        if self.grain is None:
+        delta, margin = self.discretised(delta.to(self.low), budget), self.low.new_tensor(slack)
+        if self.tick is None:
             delta = self.ball.project(delta, radius.to(delta))
             # The norm puts a value back on its floor exactly, which only a total cannot allow.
             low = -self.high if self.weights is None else self.low
@@ -122,7 +108,7 @@ class Region:
     def has_room(self, radius: float) -> np.ndarray:
         """Which windows allow any change at all within `radius`."""
         region = self._within(self.low.new_full((len(self.low), 1), radius))
-        least = torch.zeros_like(self.low) if self.grain is None else self.grain
+        least = torch.zeros_like(self.low) if self.tick is None else self.tick
         up, down = (least.where(room > 0, torch.inf) for room in (region.high, -region.low))
         if self.weights is None:
             return torch.minimum(up, down).isfinite().any(-1).cpu().numpy()
@@ -133,56 +119,58 @@ class Region:
         return fits.flatten(1).any(-1).cpu().numpy()
 
     def _bounds_in_ticks(self, radius: Tensor) -> tuple[Tensor, Tensor]:
-        assert self.grain is not None
+        assert self.tick is not None
         # The factor lets five ticks of 0.01 meet a bound of 0.05, whichever way the division rounds.
         low, high = (
-            (torch.minimum(bound, radius) / self.grain * (1 + 4e-16)).floor()
+            (torch.minimum(bound, radius) / self.tick * (1 + 4e-16)).floor()
             for bound in (-self.low, self.high)
         )
         return -low, high
 
     def _within(self, radius: Tensor) -> "Region":
         """Bounds that no value passes in any case. A value whose tick is beyond them cannot move."""
-        if self.grain is None:
+        if self.tick is None:
             return replace(self, low=torch.maximum(self.low, -radius), high=torch.minimum(self.high, radius))
-        low, high = (ticks * self.grain.nan_to_num(posinf=0) for ticks in self._bounds_in_ticks(radius))
+        low, high = (ticks * self.tick.nan_to_num(posinf=0) for ticks in self._bounds_in_ticks(radius))
         return replace(self, low=low, high=high)
 
-    def _level(self, point: Tensor) -> Tensor:
-        """The λ for which `point - λ weights`, held within the bounds, keeps the total.
+    def _multiplier(self, point: Tensor) -> Tensor:
+        """The Lagrange multiplier λ for which `point - λ weights`, held within the bounds, keeps the total.
 
-        That total is piecewise linear in λ, and bends where a value meets a bound.
+        That total is piecewise linear in λ, with a breakpoint where a value meets a bound.
         """
         weights = self.weights
         assert weights is not None
         divisor = weights.where(weights > 0, 1)
-        bends, order = torch.cat([(point - self.high) / divisor, (point - self.low) / divisor], -1).sort(-1)
+        breakpoints, order = torch.cat(
+            [(point - self.high) / divisor, (point - self.low) / divisor], -1
+        ).sort(-1)
         slopes = torch.cat([weights**2, -(weights**2)], -1).gather(-1, order).cumsum(-1)[:, :-1]
-        falls = slopes * bends.diff()
+        falls = slopes * breakpoints.diff()
         totals = (weights * self.high).sum(-1, keepdim=True) - falls.cumsum(-1)
         piece = (totals > 0).sum(-1, keepdim=True).clamp_max(totals.shape[1] - 1)
         short = (totals / slopes).nan_to_num(0, 0, 0).gather(-1, piece).clamp_max(0)
-        return torch.maximum(bends.gather(-1, piece + 1) + short, bends.gather(-1, piece))
+        return torch.maximum(breakpoints.gather(-1, piece + 1) + short, breakpoints.gather(-1, piece))
 
-    def _levelled(self, point: Tensor) -> Tensor:
-        return point if self.weights is None else point - self._level(point) * self.weights
+    def _balanced(self, point: Tensor) -> Tensor:
+        return point if self.weights is None else point - self._multiplier(point) * self.weights
 
     def _convex(self, point: Tensor, radius: Tensor) -> Tensor:
         """The nearest point within the ball and the bounds that keeps the total."""
         if not isinstance(self.ball, L2):  # that ball is part of the bounds
-            return self._levelled(point).clamp(self.low, self.high)
+            return self._balanced(point).clamp(self.low, self.high)
         # The answer is the nearest point to `share * point` without the ball, for the largest share up to 1 that
         # stays inside. While the same values sit on their bounds, its squared norm is linear in `share²`.
         share = (radius / self.ball.size(point)[:, None]).nan_to_num(1).clamp_max(1)
         inside, outside = share, torch.full_like(share, 2)
         for _ in range(40):
-            levelled = self._levelled(share * point)
-            found = levelled.clamp(self.low, self.high)
+            balanced = self._balanced(share * point)
+            found = balanced.clamp(self.low, self.high)
             gap = radius**2 - found.square().sum(-1, keepdim=True)
             done = (gap.abs() <= 1e-7 * radius**2) | (gap > 0) & (share == 1)
             if done.all():
                 break
-            free = (levelled > self.low) & (levelled < self.high)
+            free = (balanced > self.low) & (balanced < self.high)
             moving = point * free
             if self.weights is not None:
                 normal = L2().steepest(self.weights * free)
@@ -199,7 +187,7 @@ class Region:
         assert count is not None
         best, nearness = torch.zeros_like(point), torch.zeros_like(radius)
         # With a total, what goes up somewhere must come down elsewhere, so several splits are tried. The second
-        # round ranks the values by what they add once the first round's points have paid for them.
+        # round ranks the values by what they add once the first round's points have offset them.
         splits = (
             {0}
             if self.weights is None
@@ -208,8 +196,8 @@ class Region:
         ranked = point
         for turn in range(1 if self.weights is None else 3):
             if self.weights is not None:
-                payers = self.weights * (best != 0) if turn else self.weights * (self.high > self.low)
-                level = ((point * payers).sum(-1) / payers.square().sum(-1)).nan_to_num(0)
+                chosen = self.weights * (best != 0) if turn else self.weights * (self.high > self.low)
+                level = ((point * chosen).sum(-1) / chosen.square().sum(-1)).nan_to_num(0)
                 ranked = point - level[:, None] * self.weights
             alone = ranked.clamp(self.low, self.high)
             worth = alone * (2 * ranked - alone)

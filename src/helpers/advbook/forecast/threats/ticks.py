@@ -15,7 +15,7 @@ MOST_TICKS = 1e14  # in one window. From 2**53 on, float64 cannot count them one
 @compiled()
 def whole_ticks(
     wanted: np.ndarray,
-    grain: np.ndarray,
+    tick: np.ndarray,
     least: np.ndarray,
     most: np.ndarray,
     radius: np.ndarray,
@@ -24,12 +24,12 @@ def whole_ticks(
 ) -> np.ndarray:
     """Whole numbers near `wanted` `(rows, context)`, from `least` to `most`, and zero wherever that is.
 
-    A tick has the size `grain`. With `euclidean`, each row's L2 norm stays within its `radius`, and with
+    A tick has the size `tick`. With `euclidean`, each row's L2 norm stays within its `radius`, and with
     `balanced` it sums to zero.
     """
     out = np.zeros_like(wanted)
     for row in range(len(wanted)):
-        aim, cost = np.minimum(np.maximum(wanted[row], least[row]), most[row]), grain[row] ** 2 * euclidean
+        aim, cost = np.minimum(np.maximum(wanted[row], least[row]), most[row]), tick[row] ** 2 * euclidean
         aim = _nearly_allowed(aim, cost, radius[row], balanced)
         moves, room = np.trunc(aim), radius[row] ** 2 * (1 + 1e-15)
         room -= (cost * moves**2).sum()

@@ -2,20 +2,24 @@
 
 import math
 from dataclasses import dataclass
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from advbook.core.checks import Count, Fraction, Positive, Settings
 from advbook.core.descent import Schedule, descend
-from advbook.core.errors import InputError, fraction, positive_number, whole_number
+from advbook.core.errors import InputError
 from advbook.core.seeds import uniform
 from advbook.forecast.inputs.domains import PRICES
-from advbook.forecast.inputs.windows import Batch, Windows
-from advbook.forecast.models.base import frozen
+from advbook.forecast.inputs.windows import Batch
+from advbook.forecast.models.base import Loader, like
 from advbook.forecast.models.forecaster import Forecaster
 from advbook.forecast.models.smoothing import with_noise
 from advbook.forecast.threats.norms import norm_for
+from advbook.forecast.threats.threat_model import ThreatModel
 
 _WINDOWS_PER_UPDATE, _WINDOWS_PER_CHECK = 16, 128
 
@@ -37,7 +41,7 @@ class Regime:
 
 
 @dataclass(frozen=True)
-class NoiseAugmentation(Regime):
+class NoiseAugmentation(Settings, Regime):
     """For `harden`: train on histories with Gaussian noise in them, to predict the true values.
 
     Attributes:
@@ -45,25 +49,22 @@ class NoiseAugmentation(Regime):
             series in standard deviations of the window.
     """
 
-    sigma: float
-
-    def __post_init__(self) -> None:
-        positive_number("sigma", self.sigma)
+    sigma: Positive
 
     def shown(self, model: Forecaster, batch: Batch, generator: np.random.Generator) -> Tensor:
         noise = self.sigma * generator.standard_normal(tuple(batch.values.shape))
         if not model.domain.proportional:
-            noise *= batch.windows.spread(batch.rows)
+            noise *= batch.spread()
         return with_noise(
             batch.values, batch.values.new_tensor(noise), model.domain, model.domain.proportional
         )
 
-    def start(self, model: Forecaster, train: Windows, validate: Windows, seed: int) -> Regime:
+    def start(self, model: Forecaster, train: Loader, validate: Loader, seed: int) -> Regime:
         return self
 
 
 @dataclass(frozen=True)
-class AdversarialTraining:
+class AdversarialTraining(Settings):
     """For `harden`: attack the model at every update, and add the shift of its forecast to the loss.
 
     Each attack moves one step of the horizon, chosen at random, up or down: for prices the return up to that
@@ -77,33 +78,31 @@ class AdversarialTraining:
         steps: of each attack.
     """
 
-    epsilon: float
-    share: float = 0.4
+    epsilon: Positive
+    share: Fraction = 0.4
     norm: str = "l2"
-    steps: int = 6
+    steps: Annotated[Count, Field(ge=2)] = 6
 
     def __post_init__(self) -> None:
-        positive_number("epsilon", self.epsilon)
-        whole_number("steps", self.steps, least=2)
+        super().__post_init__()
         norm_for(self.norm, PRICES)
-        fraction("share", self.share)
 
-    def start(self, model: Forecaster, train: Windows, validate: Windows, seed: int) -> Regime:
-        return _Sparring(self, model, train, validate, seed)
+    def start(self, model: Forecaster, train: Loader, validate: Loader, seed: int) -> Regime:
+        return _AdversarialRegime(self, model, train, validate, seed)
 
 
 Defence = NoiseAugmentation | AdversarialTraining
 
 
-class _Sparring(Regime):
+class _AdversarialRegime(Regime):
     """One run of adversarial training. `weight` is the Lagrange multiplier of the bound on the shift."""
 
     def __init__(
-        self, settings: AdversarialTraining, model: Forecaster, train: Windows, validate: Windows, seed: int
+        self, settings: AdversarialTraining, model: Forecaster, train: Loader, validate: Loader, seed: int
     ) -> None:
         self.settings, self.train, self.validate, self.seed = settings, train, validate, seed
         self.norm, self.weight = norm_for(settings.norm, model.domain), 0.01
-        self.allowed, self.allowed_held_out = (self._goal(model, windows) for windows in (train, validate))
+        self.allowed, self.allowed_held_out = (self._goal(model, loader) for loader in (train, validate))
         if not (self.allowed > 0 and self.allowed_held_out > 0):
             raise InputError(
                 f"No attack of budget {settings.epsilon} moves this model, so none can train it."
@@ -120,61 +119,64 @@ class _Sparring(Regime):
         excess = self._usual_shift(model, self.validate) / self.allowed_held_out
         return max(float(np.round(excess - 1, 1)), 0.0)
 
-    def _goal(self, model: Forecaster, windows: Windows) -> float:
+    def _goal(self, model: Forecaster, loader: Loader) -> float:
         # Any model follows its history's level. A goal below that would leave one that reads nothing else.
-        level, worst = (self._usual_shift(model, windows, even) for even in (True, False))
+        level, worst = (self._usual_shift(model, loader, level_shift) for level_shift in (True, False))
         return level + self.settings.share * max(worst - level, 0)
 
-    def _usual_shift(self, model: Forecaster, windows: Windows, even: bool = False) -> float:
+    def _usual_shift(self, model: Forecaster, loader: Loader, level_shift: bool = False) -> float:
         """The shift on the same windows and random numbers at every call."""
         generator = np.random.default_rng(self.seed)
         return float(
-            self._shift(frozen(model, model.like.device), windows, _WINDOWS_PER_CHECK, generator, even)
+            self._shift(model.frozen(like(model).device), loader, _WINDOWS_PER_CHECK, generator, level_shift)
         )
 
     def _shift(
         self,
         model: Forecaster,
-        windows: Windows,
+        loader: Loader,
         count: int,
         generator: np.random.Generator,
-        even: bool = False,
+        level_shift: bool = False,
     ) -> Tensor:
-        """The mean shift that an attack finds on `count` random windows, differentiable in the weights.
+        """The mean shift that an attack finds on `count` random windows, differentiable in the model.
 
-        With `even` there is no search, and the budget is spent on raising all values alike.
+        With `level_shift` there is no search, and the budget is spent on raising all values alike.
         """
         # Prefer whole windows: with a gradient for the weights, each gap costs a separate call of the network.
-        rows = generator.integers(len(windows), size=2 * count)
-        gaps = (~windows.domain.movable(windows.exact(rows))).sum(-1)
-        batch = windows.batch(rows[gaps.argsort(kind="stable")[:count]])
+        rows = generator.integers(len(loader), size=2 * count)
+        gaps = (~model.domain.movable(loader.windows[rows].exact())).sum(-1)
+        batch = loader[rows[gaps.argsort(kind="stable")[:count]]]
         keys = generator.integers(2**63, size=count, dtype=np.uint64)
-        noise = model.likelihood.noise(uniform(keys, 1, model.horizon).to(model.like))
+        noise = model.likelihood.noise(uniform(keys, 1, model.horizon).to(batch.values))
         steps = np.eye(model.horizon)[generator.integers(model.horizon, size=count)]
-        aim = model.like.new_tensor(steps * generator.choice([-1, 1], (count, 1)))
+        weights = batch.values.new_tensor(steps * generator.choice([-1, 1], (count, 1)))
 
-        if even:
-            units = batch.values.new_tensor(self.norm.units(windows, batch.rows))
+        if level_shift:
+            units = batch.values.new_tensor(ThreatModel(batch, self.norm).units)
             attacked = batch.values + self.settings.epsilon * self.norm.ball.steepest(units.sign()) * units
         else:
-            attacked = self._attack(frozen(model, model.like.device), batch, noise, aim, generator)
+            attacked = self._attack(model.frozen(like(model).device), batch, noise, weights, generator)
         twice = np.tile(np.arange(count), 2)
-        both = _aimed(model, batch[twice], torch.cat([attacked, batch.values]), noise[twice], aim[twice])
+        both = _weighted_forecast(
+            model, batch[twice], torch.cat([attacked, batch.values]), noise[twice], weights[twice]
+        )
         return (both[:count] - both[count:]).abs().mean()
 
     def _attack(
-        self, victim: Forecaster, batch: Batch, noise: Tensor, aim: Tensor, generator: np.random.Generator
+        self, victim: Forecaster, batch: Batch, noise: Tensor, weights: Tensor, generator: np.random.Generator
     ) -> Tensor:
-        """The histories that raise the aimed forecast most, among those that a short descent visits."""
+        """The histories that raise the weighted forecast most, among those that a short PGD run visits."""
         new, ball, radius = batch.values.new_tensor, self.norm.ball, self.settings.epsilon
-        units, floor = map(new, self.norm.room(batch.windows, batch.rows))
+        threat = ThreatModel(batch, self.norm)
+        units, floor = new(threat.units), new(threat.floor)
         best, highest = batch.values, new(np.full(len(batch), -np.inf))
 
-        def downhill(delta: Tensor, step: int) -> Tensor:
+        def loss_gradient(delta: Tensor, step: int) -> Tensor:
             nonlocal best, highest
             with torch.enable_grad():
                 history = torch.addcmul(batch.values, delta, units).requires_grad_()
-                value = _aimed(victim, batch, history, noise, aim)
+                value = _weighted_forecast(victim, batch, history, noise, weights)
                 (gradient,) = torch.autograd.grad(value.sum(), history)
             best = torch.where((value > highest)[:, None], history.detach(), best)
             highest = torch.fmax(highest, value.detach())
@@ -184,11 +186,13 @@ class _Sparring(Regime):
         start = ball.steepest(new(generator.standard_normal(tuple(units.shape))))
         start = torch.maximum(start * new(radius * generator.random((len(batch), 1))), floor)
         schedule = Schedule(self.settings.steps, first=1.0, last=0.1)
-        descend(downhill, start, radius, ball, schedule, lambda delta: torch.maximum(delta, floor))
+        descend(loss_gradient, start, radius, ball, schedule, lambda delta: torch.maximum(delta, floor))
         return best
 
 
-def _aimed(model: Forecaster, batch: Batch, history: Tensor, noise: Tensor, aim: Tensor) -> Tensor:
-    """The forecast `(W,)` of the steps that `aim` `(W, H)` weighs, over the last price or the clean scale."""
-    paths = model.simulate_steadied(model.encode(history, batch), noise)[:, 0]
-    return (paths * aim).sum(-1) / (history[:, -1] if model.domain == PRICES else model.scale(batch))
+def _weighted_forecast(
+    model: Forecaster, batch: Batch, history: Tensor, noise: Tensor, weights: Tensor
+) -> Tensor:
+    """The forecast `(W,)` summed over the steps with `weights` `(W, H)`, over the last price or the clean scale."""
+    paths = model.simulate_controlled(model.encode(history, batch), noise)[:, 0]
+    return (paths * weights).sum(-1) / (history[:, -1] if model.domain == PRICES else model.scale(batch))

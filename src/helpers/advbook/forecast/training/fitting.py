@@ -7,22 +7,24 @@ no value is read only to warm the network up.
 import copy
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 from torch import Tensor
 
+from advbook.core.checks import Count, Fraction, Positive, Settings, check
 from advbook.core.devices import resolve_device
-from advbook.core.errors import InputError, fraction, positive_number, whole_number
+from advbook.core.errors import InputError
 from advbook.core.progress import progress
 from advbook.core.seeds import seeded
-from advbook.forecast.inputs.checks import check_type
+from advbook.forecast.inputs.domains import window_sums
 from advbook.forecast.inputs.history import History
-from advbook.forecast.inputs.windows import Windows, sums_before
+from advbook.forecast.inputs.windows import Batch, Windows
 from advbook.forecast.models.architecture import Architecture
-from advbook.forecast.models.base import frozen
+from advbook.forecast.models.base import Loader, like
 from advbook.forecast.models.calendar import frequency_of
 from advbook.forecast.models.forecaster import Forecaster
 from advbook.forecast.models.likelihoods import LocationScale
@@ -31,11 +33,11 @@ from advbook.forecast.models.preprocessing import Scaled
 from advbook.forecast.training.defences import Defence, Regime
 from advbook.forecast.training.holdout import split
 
-_MOST_VALIDATION_WINDOWS, _MOST_BATCH = 4096, 16_384
+_MOST_VALIDATION_WINDOWS = 4096
 
 
 @dataclass(frozen=True)
-class Training:
+class Training(Settings):
     """How `fit` and `harden` train: Adam on random windows, keeping a running average of the weights.
 
     The model returned is that average at the round with the best validation loss.
@@ -49,35 +51,27 @@ class Training:
         validation: the share of the times, at the end, that is held out.
     """
 
-    rounds: int = 200
-    updates: int = 10
-    patience: int = 20
-    batch: int = 32
-    learning_rate: float = 0.01
-    validation: float = 0.15
-
-    def __post_init__(self) -> None:
-        for name in ("rounds", "updates", "patience"):
-            whole_number(name, getattr(self, name))
-        whole_number("batch", self.batch, most=_MOST_BATCH)
-        positive_number("learning_rate", self.learning_rate)
-        fraction("validation", self.validation)
+    rounds: Count = 200
+    updates: Count = 10
+    patience: Count = 20
+    batch: Annotated[Count, Field(le=16_384)] = 32
+    learning_rate: Positive = 0.01
+    validation: Fraction = 0.15
 
 
 def _losses(
-    model: Forecaster, windows: Windows, rows: np.ndarray, regime: Regime, generator: np.random.Generator
+    model: Forecaster, batch: Batch, regime: Regime, generator: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """The loss of each standardised value of some windows but the first, and which of them count."""
-    batch, exact = windows.batch(rows), windows.exact(rows, windows.horizon)
-    values = model.like.new_tensor(exact)
+    """The loss of each standardised value of a batch but the first, and which of them count."""
+    values = batch.values.new_tensor(exact := batch.exact(model.horizon))
     shown = regime.shown(model, batch, generator)
     anchor = model.anchor(shown, batch)
     inputs = model.preprocessing.inputs(torch.cat([shown, values[:, model.context :]], 1), anchor)
-    features = model.features(batch, inputs.shape[1] - windows.horizon)
+    features = model.features(batch, inputs.shape[1] - model.horizon)
     targets, filled = model.preprocessing.inputs(values, anchor)[:, 1:], inputs[:, :-1]
     if (missing := model.preprocessing.missing(values)) is not None:
         with torch.no_grad():
-            network = frozen(model, model.like.device).network
+            network = model.frozen(like(model).device).network
             filled = network.fill(filled, features, missing[:, :-1], model.likelihood)[0]
     params = model.network.read(None, filled, features)[0][..., 1:]
     counted = torch.as_tensor(model.domain.movable(exact)[:, -targets.shape[1] :], device=values.device)
@@ -85,12 +79,12 @@ def _losses(
 
 
 @torch.no_grad()
-def _validation_loss(model: Forecaster, windows: Windows, rows: np.ndarray, regime: Regime) -> float:
-    model, total, count = frozen(model, model.like.device), 0.0, 0
+def _validation_loss(model: Forecaster, loader: Loader, rows: np.ndarray, regime: Regime) -> float:
+    model, total, count = model.frozen(like(model).device), 0.0, 0
     generator = np.random.default_rng(0)  # every round is scored on the same noise
     for chunk in np.array_split(rows, math.ceil(len(rows) / 512)):
         losses, counted = (
-            part[:, -windows.horizon :] for part in _losses(model, windows, chunk, regime, generator)
+            part[:, -model.horizon :] for part in _losses(model, loader[chunk], regime, generator)
         )
         total, count = total + float(losses[counted].sum()), count + int(counted.sum())
     if not count:
@@ -102,21 +96,17 @@ def _chances(model: Forecaster, windows: Windows) -> np.ndarray:
     """Cumulative chances of the training windows: equal, or as in DeepAR in proportion to their scale."""
     weights = np.ones(len(windows))
     if isinstance(model.preprocessing, Scaled):
-        sums = sums_before(windows.history.values)
-        totals = (
-            sums[windows.ends + 1, windows.columns] - sums[windows.ends + 1 - model.context, windows.columns]
-        )
+        totals = window_sums(windows.history.values, model.context)[windows.ends, windows.columns]
         weights = float(model.preprocessing.floor) + totals / model.context
     return weights.cumsum() / weights.sum()
 
 
 @torch.no_grad()
-def _start_near(model: Forecaster, windows: Windows, rows: np.ndarray) -> None:
+def _initialise(model: Forecaster, batch: Batch) -> None:
     """Set the first weights for scaled values, which sit near 1 and may vary little.
 
     Left as they are, those weights barely see such a signal, and take thousands of updates to grow.
     """
-    batch = windows.batch(rows)
     inputs = model.preprocessing.inputs(batch.values, model.anchor(batch.values, batch))[:, 1:]
     mean, spread = inputs.mean(), inputs.std(-1).median().clamp(0.02, 0.5)
     if isinstance(model.network, LSTM):
@@ -130,19 +120,19 @@ def _start_near(model: Forecaster, windows: Windows, rows: np.ndarray) -> None:
 
 def _train(
     model: Forecaster,
-    train: Windows,
-    validate: Windows,
+    train: Loader,
+    validate: Loader,
     training: Training,
     seed: int,
     regime: Regime | None = None,
 ) -> Forecaster:
     """Train a new model, or with a `regime` one that is already trained."""
-    generator, chances = np.random.default_rng(seed), _chances(model, train)
+    generator, chances = np.random.default_rng(seed), _chances(model, train.windows)
     # Origins a horizon apart, counted back from the last, score each value once.
-    held = np.flatnonzero((validate.ends.max() - validate.ends) % model.horizon == 0)
+    held = np.flatnonzero((validate.windows.ends.max() - validate.windows.ends) % model.horizon == 0)
     held = generator.permutation(held)[:_MOST_VALIDATION_WINDOWS]
     if regime is None and isinstance(model.preprocessing, Scaled):
-        _start_near(model, train, generator.integers(len(train), size=256))
+        _initialise(model, train[generator.integers(len(train), size=256)])
     regime = regime or Regime()
     optimizer = torch.optim.Adam(model.parameters(), training.learning_rate, fused=True)
     average, log = copy.deepcopy(model).requires_grad_(False), []
@@ -152,7 +142,7 @@ def _train(
             total = 0.0
             for update in range(round_ * training.updates, (round_ + 1) * training.updates):
                 rows = chances.searchsorted(generator.random(training.batch)).clip(max=len(train) - 1)
-                losses, counted = _losses(model, train, rows, regime, generator)
+                losses, counted = _losses(model, train[rows], regime, generator)
                 loss = losses[counted].sum() / counted.sum().clamp_min(1)
                 optimizer.zero_grad()
                 (loss + regime.penalty(model, generator)).backward()
@@ -200,19 +190,19 @@ def fit(
         device: where to train. `"auto"` is CUDA when present. The model comes back on the CPU.
         options: fields of `Architecture` to change, such as `context=48` or `likelihood="student_t"`.
     """
-    check_type("architecture", architecture, Architecture, "forecast.DEEPAR or Architecture(context=48)")
-    check_type("training", training, Training, "Training(rounds=50)")
+    check("architecture", architecture, Architecture)
+    check("training", training, Training)
     architecture, data = architecture.changed(**options), History.of(history)
     names = (list(data.series.astype(str)), frequency_of(data.times)) if architecture.embedding else ((), "")
     with seeded(seed), torch.enable_grad():
         with torch.device("cpu"):  # the same first weights on every device
             model = Forecaster(architecture, horizon, *names)
         model.to(resolve_device(device))
-        train, validate, cut = split(model, data, training.validation)
+        *parts, cut = split(model, data, training.validation)
         model.preprocessing.calibrate(data.values[:cut])
-        model.check(data)
         if model.covariates:
             model.covariates.calibrate(data.times[:cut], data.values[:cut])
+        train, validate = (Loader(model, windows, horizon) for windows in parts)
         return _train(model, train, validate, training, seed)
 
 
@@ -240,11 +230,11 @@ def harden(
             f"Only a forecaster of forecast.fit or load can be trained further, not a {type(model).__name__}. "
             "forecast.Smoothed defends any other."
         )
-    check_type("defence", defence, Defence | None, "AdversarialTraining(0.03) or NoiseAugmentation(0.02)")
-    check_type("training", training, Training, "Training(rounds=50)")
+    check("defence", defence, Defence | None)
+    check("training", training, Training)
     with seeded(seed), torch.enable_grad():
         model = copy.deepcopy(model).to(resolve_device(device)).requires_grad_(True).train()
-        train, validate, _ = split(model, History.of(history), training.validation)
-        model.check(train.history)
+        *parts, _ = split(model, History.of(history), training.validation)
+        train, validate = (Loader(model, windows, model.horizon) for windows in parts)
         regime = defence.start(model, train, validate, seed) if defence else Regime()
         return _train(model, train, validate, training, seed, regime)

@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from advbook.core.errors import InputError
-from advbook.forecast.inputs.domains import LOADS
+from advbook.forecast.inputs.domains import LEAST_READINGS, LOADS, window_sums
 from advbook.forecast.inputs.history import History
-from advbook.forecast.inputs.windows import LEAST_READINGS, Windows, sums_before
+from advbook.forecast.inputs.windows import Windows
 from advbook.forecast.models.forecaster import Forecaster
 
 
@@ -22,20 +22,17 @@ def split(model: Forecaster, history: History, validation: float) -> tuple[Windo
     if model.likelihood.discrete:  # an attack may leave fractions in a history, but none can be learnt from
         history.refuse(np.abs(history.values - history.values.round()) > 1e-6, "a whole number")
     length, cut = model.context + horizon, len(known) - max(round(validation * len(known)), horizon)
-    counts = sums_before(known)
-    if model.domain.gaps or model.domain == LOADS:
-        # Enough readings to scale by, and one to predict. For loads, an absent reading is read as an idle meter.
-        least = max(model.context // 4, LEAST_READINGS) if model.domain.gaps else 3 * model.context // 4
-        past = counts - counts[(np.arange(len(counts)) - model.context).clip(0)]
-        ahead = counts[horizon:] - counts[: max(len(counts) - horizon, 0)]
-        after, columns = np.nonzero((past[: len(ahead)] >= min(least, model.context)) & (ahead > 0))
-        ends = after - 1
-        if not model.domain.gaps:
-            history, whole = replace(history, values=np.nan_to_num(history.values)), after >= model.context
-            ends, columns = ends[whole], columns[whole]
+    past, ahead = window_sums(known, model.context)[:-horizon], window_sums(known, horizon)[horizon:]
+    # A window needs enough readings to scale by, and one to predict.
+    if model.domain.gaps:
+        eligible = (past >= min(max(model.context // 4, LEAST_READINGS), model.context)) & (ahead > 0)
+    elif model.domain == LOADS:  # an absent reading is read as an idle meter
+        history = replace(history, values=np.nan_to_num(history.values))
+        whole = model.domain.usable(history.values, model.context)[:-horizon]
+        eligible = whole & (past >= 3 * model.context // 4) & (ahead > 0)
     else:
-        starts, columns = np.nonzero(counts[length:] - counts[: max(len(counts) - length, 0)] == length)
-        ends = starts + model.context - 1
+        eligible = model.domain.usable(history.values, length)[horizon:]
+    ends, columns = np.nonzero(eligible)
     early, late = ends + horizon < cut, ends + 1 >= cut
     lacking = np.setdiff1d(np.arange(known.shape[1]), columns[early])
     if len(lacking) and not (model.domain.gaps and early.any()):
@@ -46,5 +43,5 @@ def split(model: Forecaster, history: History, validation: float) -> tuple[Windo
         )
     if not late.any():
         raise InputError(f"No series has {length} values in a row that end after {history.name(cut, 0)[1]}.")
-    train, validate = (Windows(model, history, columns[part], ends[part], horizon) for part in (early, late))
-    return train, validate, cut
+    windows = Windows(history, columns, ends, model.context, model.domain, by_origin=True)
+    return windows[early], windows[late], cut

@@ -13,13 +13,14 @@ import torch
 from advbook import forecast
 from advbook.core.means import leads, mean_and_interval
 from advbook.core.tasks.runner import Tables, Task
-from advbook.forecast.inference.estimand import Question, shares
+from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.estimators import Pathwise
+from advbook.forecast.inference.objective import Objective, normalised
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.models.base import frozen
-from advbook.forecast.threats.norms import NORMS
+from advbook.forecast.threats.threat_model import ThreatModel
 from advbook.studies.prices.periods import Period
 from advbook.studies.prices.portfolios import PER_MILLE
 from advbook.studies.prices.trading import GAIN, MARGIN
@@ -38,17 +39,16 @@ def exact_gradient(
     model: forecast.Forecaster, history: pd.Series, statistic: Statistic, given: Observation | None = None
 ) -> pd.Series:
     """A Gaussian model's gradient by lag, by Gauss-Hermite quadrature in float64, for up to three steps."""
-    question = Question(frozen(copy.deepcopy(model).double(), "cpu"), statistic, given)
-    windows = question.windows(history, None)
-    batch, (nodes, weights) = windows.batch(np.arange(1)), np.polynomial.hermite_e.hermegauss(24)
-    grid = np.array(list(product(range(len(nodes)), repeat=question.horizon)))
+    estimand = Estimand(frozen(copy.deepcopy(model).double(), "cpu"), statistic, given)
+    batch, (nodes, weights) = estimand.loader(history, None)[:], np.polynomial.hermite_e.hermegauss(24)
+    grid = np.array(list(product(range(len(nodes)), repeat=estimand.horizon)))
     leaf = batch.values.requires_grad_()
-    state, noise = question.model.encode(leaf, batch), torch.from_numpy(nodes[grid])[None]
-    values, log_weight = question.samples(state, leaf, batch, noise, reduced=False)
+    state, noise = estimand.model.encode(leaf, batch), torch.from_numpy(nodes[grid])[None]
+    values, log_weight = Objective(estimand, batch).samples(state, leaf, noise, reduced=False)
     log_node_weight = torch.from_numpy(np.log(weights)[grid].sum(-1))[None]
-    (shares(log_node_weight + (0 if log_weight is None else log_weight)) * values).sum().backward()
+    (normalised(log_node_weight + (0 if log_weight is None else log_weight)) * values).sum().backward()
     assert leaf.grad is not None
-    return pd.Series(leaf.grad[0].numpy(), windows.lags)
+    return pd.Series(leaf.grad[0].numpy(), batch.lags)
 
 
 def estimator_errors(
@@ -83,14 +83,16 @@ def estimator_errors(
 
 def _raising(model: forecast.Forecaster, history: pd.DataFrame, run: Run) -> Problem:
     """The problem of raising each 10-day return by λ. A sweep never sees the samples of its `gain`."""
-    question = Question(frozen(model, run.device), GAIN)
-    batch = question.windows(history, None).batch(np.arange(history.shape[1]))
+    estimand = Estimand(frozen(model, run.device), GAIN)
+    batch = estimand.loader(history, None)[:]
     targets = forecast.expect(model, history, GAIN, **run.options)["mean"].to_numpy() + MARGIN
-    return Problem(question, batch, NORMS["relative_l2"], targets, 256, run.seed)
+    return Problem(
+        Objective.of(estimand, batch), ThreatModel.of(batch, "relative_l2"), targets, 256, run.seed
+    )
 
 
 def _state(problem: Problem, delta: torch.Tensor) -> pd.DataFrame:
-    distance = np.abs(problem.wanted - problem.gain(problem.rows, delta))
+    distance = np.abs(problem.distance - problem.gain(problem.rows, delta))
     return pd.DataFrame(
         {"window": problem.rows, "norm": problem.ball.size(delta).cpu().numpy(), "distance": distance}
     )

@@ -63,7 +63,7 @@ def _box(oracle: Oracle) -> tuple[np.ndarray, np.ndarray]:
     rng, shape = oracle.rng, (BATCH // 2, oracle.width)
     scale, density = rng.uniform(0.3, 1.3 if oracle.euclidean else 1.7, (2, shape[0], 1)).clip(max=1)
     box = np.sign(rng.normal(size=shape)) * scale * np.minimum(rng.uniform(0.3, 2, shape), 1)
-    base = oracle.leaders[0] * (rng.random(scale.shape) < 0.3)
+    base = oracle.elite[0] * (rng.random(scale.shape) < 0.3)
     return np.where(rng.random(shape) < density, box, base).clip(oracle.low, oracle.high), scale
 
 
@@ -71,11 +71,11 @@ def ablate(oracle: Oracle, queries: float) -> Steps[None]:
     """Spend about `queries` on random points of the box, and on cutting down those that beat the best."""
     stop, (up, down) = max(oracle.left - queries, 0), oracle.spikes
     pool, gains, sizes, tries = np.zeros((0, oracle.width)), np.zeros(0), np.zeros(0), Counter[float]()
-    slope = (up - down) / 2 * (np.abs(up + down) < 0.2 * np.abs(up - down))  # where the spikes show one
+    gradient = (up - down) / 2 * (np.abs(up + down) < 0.2 * np.abs(up - down))  # where the spikes show one
     while oracle.left > stop and not oracle.done:
         box, scale = _box(oracle)
         shown, more = yield from oracle.probe(box)
-        more[more - shown @ slope < 0.1 * oracle.gains[0]] = 0  # a slope pays no better out there than within
+        more[more - shown @ gradient < 0.1 * oracle.gains[0]] = 0  # a linear gain needs no ablation
         pool, gains, sizes = np.vstack([pool, shown]), np.r_[gains, more], np.r_[sizes, scale[:, 0]]
         # An equal gain is likely the same plateau, which is worth less each time that it has been tried.
         promise = (gains - oracle.gains[0]).clip(0) ** 0.5 / sizes**2 * [0.2 ** tries[gain] for gain in gains]

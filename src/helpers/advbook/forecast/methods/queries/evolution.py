@@ -129,10 +129,10 @@ class _Front:
 
 
 def evolve(oracle: Oracle, patience: float, fresh: bool = False) -> Steps[None]:
-    """Search from the oracle's leaders, or `fresh` from no change, until `patience` queries bring no progress."""
+    """Search from the oracle's elite, or `fresh` from no change, until `patience` queries bring no progress."""
     front, last = _Front(oracle), oracle.left
     if not fresh:
-        front.add(oracle.leaders, oracle.gains)
+        front.add(oracle.elite, oracle.gains)
     while not oracle.done and last - oracle.left < patience:
         children, before = np.array([front.child() for _ in range(_OFFSPRING)]), front.gains[front.best]
         sizes = oracle.size(children) * oracle.euclidean

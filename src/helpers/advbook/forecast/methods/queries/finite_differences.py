@@ -96,12 +96,12 @@ def _line_search(
 
 
 def ascend(oracle: Oracle, step: float, queries: float, fresh: bool = False) -> Steps[np.ndarray]:
-    """Climb from the best point, or `fresh` from no change. Return the point that the last gradient aims at.
+    """Ascend from the best point, or `fresh` from no change. Return the point that the last gradient aims at.
 
     The differences span `step` radii, and long ones are taken both ways. Under noise the point stays where it is,
     since a line search would follow that noise.
     """
-    point, gain = (np.zeros(oracle.width), 0.0) if fresh else (oracle.leaders[0], oracle.gains[0])
+    point, gain = (np.zeros(oracle.width), 0.0) if fresh else (oracle.elite[0], oracle.gains[0])
     gradient, aim, share, central = _Gradient(oracle.width), point, 1.0 if fresh else 0.3, step > 0.5
     stop, cost = max(oracle.left - queries, 0), 1 + central
     while (spare := oracle.left - stop - len(_MOVES)) >= cost:

@@ -22,7 +22,7 @@ def _places_to_try(sizes: np.ndarray, gains: np.ndarray) -> tuple[np.ndarray, np
     return middles[np.arange(len(sizes)), promise.argmax(-1)], promise.max(-1)
 
 
-def buy_steps(oracle: Oracle, queries: float) -> Steps[None]:
+def knapsack(oracle: Oracle, queries: float) -> Steps[None]:
     """Spend up to `queries` on the lags whose spikes gained, and try the best combinations."""
     lags = np.flatnonzero(oracle.spikes.max(0) > 0)
     if len(lags) < 2 or not oracle.euclidean:

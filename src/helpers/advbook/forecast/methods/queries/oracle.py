@@ -16,14 +16,14 @@ from torch import Tensor
 from advbook.core.budgets import L2
 from advbook.core.errors import InputError
 from advbook.core.seeds import stream
-from advbook.forecast.methods.incumbents import Best
+from advbook.forecast.methods.incumbents import Incumbents
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.threats.region import FAR
 
 T = TypeVar("T")
 BATCH = 32  # queries that a window sends at a time
 _VALUES_PER_CALL = 2**20
-_LEADERS = 32
+_ELITE = 32
 
 
 @dataclass(frozen=True)
@@ -55,21 +55,23 @@ class Oracle:
         noise: the standard error of a gain.
         influence: for each value, the most that a spike in it moved the statistic.
         spikes: the gain of a spike up and of one down in each value, at this radius.
-        finalists: each stage's own winner. Noise may push one out of the leaders, and it is still compared at the end.
+        finalists: each stage's best point. Noise may push one out of the elite, and it is still compared at the end.
+        exact: the model is known to have no randomness.
         responded: whether any query has moved the statistic.
-        leaders, gains: the best points within the budget, best first.
+        elite, gains: the best points within the budget, best first.
     """
 
     def __init__(self, problem: Problem, row: int, samples: int) -> None:
-        self.row, self.wanted, self._samples = row, problem.wanted[row], samples
-        self.name = problem.batch.windows.name(problem.batch.rows[row])
+        self.row, self.distance, self._samples = row, problem.distance[row], samples
+        self.name = problem.batch.name(row)
         self.movable = (problem.units[row] > 0).nonzero()[:, 0].cpu().numpy()
         self._low, self._high, self._units, self.readings = (
             part[row].double().cpu().numpy()[self.movable]
-            for part in (problem.bounds.low, problem.bounds.high, problem.units, problem.batch.values)
+            for part in (problem.region.low, problem.region.high, problem.units, problem.batch.values)
         )
         self.euclidean, self.width = isinstance(problem.ball, L2), len(self.movable)
         self.rng = np.random.default_rng(stream(problem.batch.keys[[row]], problem.seed, "queries"))
+        self.exact = not problem.estimand.sampling.random
         self.influence, self.responded = np.zeros(self.width), False
         self._clean: dict[tuple[int, int], float] = {}
 
@@ -83,20 +85,20 @@ class Oracle:
     def forget(self) -> None:
         """Drop the best points so far."""
         self.finalists: list[np.ndarray] = []
-        self.leaders, self.gains = np.zeros((1, self.width)), np.zeros(1)
+        self.elite, self.gains = np.zeros((1, self.width)), np.zeros(1)
 
     def record(self, points: np.ndarray, gains: np.ndarray) -> None:
-        """Keep the best of some allowed points among the leaders, and only the smaller of two that gain the same."""
-        if len(self.gains) < _LEADERS or (gains >= self.gains[-1]).any():
-            points, gains = np.vstack([self.leaders, points]), np.r_[self.gains, gains]
+        """Keep the best of some allowed points among the elite, and only the smaller of two that gain the same."""
+        if len(self.gains) < _ELITE or (gains >= self.gains[-1]).any():
+            points, gains = np.vstack([self.elite, points]), np.r_[self.gains, gains]
             order = np.lexsort(((points**2).sum(-1), -gains))
-            order = order[np.unique(-gains[order], return_index=True)[1][:_LEADERS]]
-            self.leaders, self.gains = points[order], gains[order]
+            order = order[np.unique(-gains[order], return_index=True)[1][:_ELITE]]
+            self.elite, self.gains = points[order], gains[order]
 
     @property
     def done(self) -> bool:
         """Whether the queries are spent, or the target is surely met."""
-        return self.left <= 0 or self.gains[0] - 4 * self.noise >= 1.01 * self.wanted
+        return self.left <= 0 or self.gains[0] - 4 * self.noise >= 1.01 * self.distance
 
     @property
     def random(self) -> bool:
@@ -142,7 +144,7 @@ class Oracle:
     def ask(
         self, points: np.ndarray, radii: np.ndarray | float = 1.0
     ) -> Steps[tuple[np.ndarray, np.ndarray]]:
-        """Try the allowed points nearest to `points`, for as many as the queries last, and keep the leaders."""
+        """Try the allowed points nearest to `points`, for as many as the queries last, and keep the elite."""
         points = points[: self._spend(len(points))]
         radii = np.resize(radii, len(points))
         points, gains = yield from self.measure(points, radii, self.samples, 0)
@@ -162,16 +164,15 @@ def _answers(problem: Problem, asked: list[tuple[Oracle, Query]]) -> list[tuple[
     deltas = np.zeros((len(rows), problem.width))
     for (oracle, query), end in zip(asked, ends, strict=True):
         deltas[end - len(query.deltas) : end, oracle.movable] = query.deltas
-    delta = problem.bounds.low.new_tensor(deltas)
+    delta = problem.region.low.new_tensor(deltas)
     if first.radii is None:
         delta = torch.maximum(delta, problem.floor[rows])
     else:
         radii = delta.new_tensor(np.concatenate([query.radii for _, query in asked]))[:, None]
-        # With a little to spare, the final check need not shrink a winner, which would lift it off its floors.
-        delta = problem.bounds[rows].nearest(delta, radii * (1 - 2e-6 * (problem.bounds.grain is None)))
-        if (
-            problem.bounds.weights is None
-        ):  # float32 must not round a value that is on its floor to just above
+        # With a little to spare, the final check need not shrink a solution, which would lift it off its floors.
+        delta = problem.region[rows].nearest(delta, radii * (1 - 2e-6 * (problem.region.tick is None)))
+        # float32 must not round a value that is on its floor to just above.
+        if problem.region.weights is None:
             delta = delta * (1 + 3e-7 * (delta <= problem.floor[rows] * (1 - 1e-7)))
     values = problem.value(rows, delta.to(problem.units), first.samples, "queries", first.draw)
     parts = (np.split(part.double().cpu().numpy(), ends[:-1]) for part in (delta, values))
@@ -207,23 +208,23 @@ def search_budgets(
     samples: int,
     known: Tensor | None = None,
 ) -> Tensor:
-    """The winners `(budgets, W, context)` of `search(oracle, starts)`, which returns a point and its gain.
+    """The solutions `(budgets, W, context)` of `search(oracle, starts)`, which returns a point and its gain.
 
-    The budgets are taken from the largest down. `starts` holds the winner at the next larger one, after any that
+    The budgets are taken from the largest down. `starts` holds the solution at the next larger one, after any that
     is `known` at this one.
     """
-    best, rows = Best(problem, budgets), np.flatnonzero(problem.units.any(-1).cpu().numpy())
-    oracles = [Oracle(problem, row, samples) for row in rows.tolist() if problem.wanted[row] > 0]
+    best, rows = Incumbents(problem, budgets), np.flatnonzero(problem.units.any(-1).cpu().numpy())
+    oracles = [Oracle(problem, row, samples) for row in rows.tolist() if problem.distance[row] > 0]
     found = np.zeros((len(budgets) + 1, *problem.units.shape))
-    for rung in np.flatnonzero(budgets)[::-1].tolist():
-        starts = np.stack([*([] if known is None else [known[rung].cpu().numpy()]), found[rung + 1]], 1)
+    for index in np.flatnonzero(budgets)[::-1].tolist():
+        starts = np.stack([*([] if known is None else [known[index].cpu().numpy()]), found[index + 1]], 1)
         searches, gains = {}, np.zeros(len(problem.rows))
         for oracle in oracles:
-            oracle.begin(budgets[rung], queries)
+            oracle.begin(budgets[index], queries)
             searches[oracle] = search(oracle, starts[oracle.row][:, oracle.movable] / oracle.radius)
         for oracle, (point, gain) in run(problem, searches).items():
-            found[rung, oracle.row, oracle.movable], gains[oracle.row] = point * oracle.radius, gain
-        best.offer(rung, rows, problem.units.new_tensor(found[rung, rows]), gains[rows])
+            found[index, oracle.row, oracle.movable], gains[oracle.row] = point * oracle.radius, gain
+        best.offer(index, rows, problem.units.new_tensor(found[index, rows]), gains[rows])
     for oracle in oracles if budgets[-1] else ():
         problem.responded[oracle.row] = oracle.responded
-    return best.winners(budgets)
+    return best.solutions(budgets)

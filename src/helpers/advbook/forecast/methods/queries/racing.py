@@ -31,6 +31,8 @@ def calibrate(oracle: Oracle, starts: np.ndarray, effort: float = 1) -> Steps[fl
     level, last = np.ones(oracle.width), np.eye(1, oracle.width, oracle.width - 1)[0]
     plain = oracle.steepest(np.array([level, -level, last, -last, oracle.rng.normal(size=oracle.width)]))
     points, _ = yield from oracle.ask(np.vstack([starts[starts.any(-1)], plain]))
+    if oracle.exact:
+        return 0.0
     # Rare jumps show only in many samples. So start from the most, and take fewer while that stays quiet.
     least = oracle.samples
     while 2 * oracle.samples <= _MOST_SAMPLES * effort:
@@ -51,16 +53,16 @@ def calibrate(oracle: Oracle, starts: np.ndarray, effort: float = 1) -> Steps[fl
 
 
 def race(oracle: Oracle, favourite: np.ndarray | None = None) -> Steps[tuple[np.ndarray, float]]:
-    """The best of the leaders and its gain, by successive halving on fresh samples where there is noise.
+    """The best of the elite and its gain, by successive halving on fresh samples where there is noise.
 
     A `favourite` wins unless another point is clearly better.
     """
-    points = oracle.leaders[oracle.leaders.any(-1)]
-    if oracle.random and len(points) and not oracle.noise:  # the leaders may be noisier than the first points
+    points = oracle.elite[oracle.elite.any(-1)]
+    if oracle.random and len(points) and not oracle.noise:  # the elite may be noisier than the first points
         _, noise = yield from _noise(oracle, points[:4], oracle.samples)
         oracle.noise = noise * (noise > _QUIET * oracle.gains[0])
     if not (oracle.noise and len(points)):
-        return oracle.leaders[0], oracle.gains[0]
+        return oracle.elite[0], oracle.gains[0]
     points = np.unique(np.vstack([points[:16], *(one for one in oracle.finalists if one.any())]), axis=0)
     lead = np.zeros(len(points))  # in standard errors
     if favourite is not None and favourite.any():

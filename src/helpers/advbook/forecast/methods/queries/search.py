@@ -1,31 +1,33 @@
-"""The attack on a forecaster that has no gradients, and the second opinion on one whose gradients may mislead."""
+"""The attack on a forecaster that has no gradients, and the check on one whose gradients may mislead."""
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Annotated
 
 import numpy as np
 import torch
+from pydantic import Field
 from torch import Tensor
 
-from advbook.core.errors import whole_number
+from advbook.core.checks import Count, Settings
 from advbook.forecast.inference.estimators import Estimator
-from advbook.forecast.methods.problem import Method, Problem
+from advbook.forecast.methods.problem import Problem
 from advbook.forecast.methods.queries.ablation import ablate
 from advbook.forecast.methods.queries.evolution import evolve
 from advbook.forecast.methods.queries.finite_differences import ascend
-from advbook.forecast.methods.queries.knapsack import buy_steps
+from advbook.forecast.methods.queries.knapsack import knapsack
 from advbook.forecast.methods.queries.oracle import Oracle, Steps, search_budgets
 from advbook.forecast.methods.queries.racing import SAMPLES, calibrate, race
 from advbook.forecast.methods.queries.simple import LevelShift, RandomSearch, Spike, Ties
 
 LEAST_QUERIES, USUAL_QUERIES = 10, 2000
 _SHORT_STEP, _LONGEST_STEP = 0.1, 8  # of finite differences, in radii
-_CHECK = 32  # queries for each stage of the check on a gradient's winner
+_CHECK = 32  # queries for each stage of the check on a gradient method's solution
 _BEATEN = 1.01
 
 
 @dataclass(frozen=True)
-class Queries:
+class Queries(Settings):
     """The search by queries alone: finite differences from coarse to fine, the simple attackers, then evolution.
 
     It restarts until the queries are spent, so a larger `budget` finds more. Only where the forecast is smooth, and
@@ -37,13 +39,8 @@ class Queries:
         samples: paths drawn for each. Where common random numbers leave a comparison noisy, it takes more.
     """
 
-    budget: int | None = None
-    samples: int = SAMPLES
-
-    def __post_init__(self) -> None:
-        whole_number("samples", self.samples, least=2)
-        if self.budget is not None:
-            whole_number("The query budget", self.budget, least=LEAST_QUERIES)
+    budget: Annotated[Count, Field(ge=LEAST_QUERIES)] | None = None
+    samples: Annotated[Count, Field(ge=2)] = SAMPLES
 
     def limit(self, context: int) -> int:
         """The query budget for a model that reads `context` values."""
@@ -52,7 +49,7 @@ class Queries:
     def search(
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
-        return search_budgets(problem, budgets, _from_nothing, self.limit(problem.width), self.samples)
+        return search_budgets(problem, budgets, _full_search, self.limit(problem.width), self.samples)
 
 
 def _start(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[float]:
@@ -61,7 +58,7 @@ def _start(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[float]:
     return float(np.clip(20 * ratio, 1, _LONGEST_STEP)) if oracle.noise else _SHORT_STEP
 
 
-def _from_nothing(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
+def _full_search(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
     queries = oracle.left
     step = yield from _start(oracle, starts, max(queries / USUAL_QUERIES, 1))
     scan = 2 * oracle.width * (queries >= 4 * oracle.width)
@@ -74,11 +71,11 @@ def _from_nothing(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray,
 
 
 def _rises_steadily(oracle: Oracle, point: np.ndarray) -> Steps[bool]:
-    """Whether the gain has a slope at both ends of the way to `point`, and much the same one."""
+    """Whether the gain rises at much the same rate all the way to `point`."""
     shares = np.array([0, 0.01, 0.99, 1])
     gains = np.nan_to_num((yield from oracle.probe(shares[1:, None] * point))[1], neginf=0)
-    slopes = np.diff(gains, prepend=0) / np.diff(shares)
-    return bool(0 < slopes.max() < 1.3 * slopes.min())
+    derivatives = np.diff(gains, prepend=0) / np.diff(shares)
+    return bool(0 < derivatives.max() < 1.3 * derivatives.min())
 
 
 def _explore(oracle: Oracle, queries: float, smooth: float) -> Steps[None]:
@@ -89,7 +86,7 @@ def _explore(oracle: Oracle, queries: float, smooth: float) -> Steps[None]:
         yield from ascend(oracle, 1.0, min(oracle.left / 8, 2 * oracle.width + 12), fresh=True)
         yield from ascend(oracle, _SHORT_STEP, oracle.left / 8)
     if not (oracle.noise or oracle.done or 0 < oracle.gains[0] <= _BEATEN * smooth):
-        yield from buy_steps(oracle, min(oracle.left / 2, 12 * oracle.width))
+        yield from knapsack(oracle, min(oracle.left / 2, 12 * oracle.width))
     while not oracle.done:
         yield from ablate(oracle, queries / 8)
         yield from evolve(oracle, queries / 12)
@@ -101,48 +98,39 @@ def _explore(oracle: Oracle, queries: float, smooth: float) -> Steps[None]:
         yield from evolve(oracle, min(queries / 12, 150), fresh=True)
 
 
-@dataclass(frozen=True)
-class Ensemble:
-    """The default for a model that others wrote: a gradient method, whose winners the simple attackers try to beat.
+def challenge(problem: Problem, budgets: tuple[float, ...], known: Tensor, effort: float) -> Tensor:
+    """A gradient method's `known` solutions on an external model, or better ones that queries find.
 
-    Where one does, the gradient is not to be trusted, and that window gets the whole search by queries.
-    With an `effort` above 1, every window gets at least one turn of that search.
+    The simple attackers go first. Where one does better, the gradient is not to be trusted, and that window gets
+    the whole search by queries. With an `effort` above 1, every window gets at least one turn of that search.
     """
-
-    gradients: Method
-    effort: float = 1
-
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> Tensor:
-        known, queries = self.gradients.search(problem, estimators, budgets), Queries().limit(problem.width)
-        check = partial(_check, effort=self.effort)
-        samples = SAMPLES // 4 if problem.question.statistic.linear else SAMPLES
-        found = search_budgets(problem, budgets, check, self.effort * queries, samples, known)
-        for ours, theirs in zip(found, known, strict=True):
-            if len(rows := (ours != theirs).any(-1).nonzero()[:, 0].cpu().numpy()):
-                new, old = (problem.merit(rows, problem.gain(rows, one[rows])) for one in (ours, theirs))
-                kept = torch.as_tensor(rows[old >= new], device=ours.device)
-                ours[kept] = theirs[kept]
-        return found
+    queries = effort * Queries().limit(problem.width)
+    samples = SAMPLES // 4 if problem.estimand.statistic.linear else SAMPLES
+    found = search_budgets(problem, budgets, partial(_check, effort=effort), queries, samples, known)
+    for ours, theirs in zip(found, known, strict=True):
+        if len(rows := (ours != theirs).any(-1).nonzero()[:, 0].cpu().numpy()):
+            new, old = (problem.merit(rows, problem.gain(rows, one[rows])) for one in (ours, theirs))
+            kept = torch.as_tensor(rows[old >= new], device=ours.device)
+            ours[kept] = theirs[kept]
+    return found
 
 
 def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.ndarray, float]]:
     queries, few = oracle.left, int(_CHECK * effort)
-    # Only a clear lead over a winner matters here, and fewer samples show one.
+    # Only a clear lead over a solution matters here, and fewer samples show one.
     step = yield from _start(oracle, starts, effort / 4 if starts[0].any() else effort)
-    (winner,), (gain,) = yield from oracle.ask(starts[:1])
-    if gain < 0.98 * oracle.wanted:
+    (solution,), (gain,) = yield from oracle.ask(starts[:1])
+    if gain < 0.98 * oracle.distance:
         # The largest budget comes first. Its spikes show which lags are worth one at the smaller.
         most = 2 * few if oracle.influence.any() else np.inf
         for attacker, count in ((Spike(), most), (LevelShift(), most), (Ties(), few), (RandomSearch(), few)):
             yield from attacker.steps(oracle, count)
         aim = yield from ascend(oracle, step, few, fresh=bool(oracle.noise))
-        winner = winner if gain > 0 else aim
+        solution = solution if gain > 0 else aim
         yield from ablate(oracle, 2 * few)
         yield from evolve(oracle, few)
         if gain <= 0 or oracle.gains[0] - 4 * oracle.noise > _BEATEN * gain:
             yield from _explore(oracle, queries, 0)
         elif effort > 1:
             yield from _explore(oracle, queries, gain)
-    return (yield from race(oracle, winner))
+    return (yield from race(oracle, solution))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from advbook.core.errors import whole_number
+from advbook.core.checks import Count, Settings
 from advbook.forecast.inference.estimators import Estimator
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.methods.queries.oracle import BATCH, Oracle, Steps, search_budgets
@@ -131,17 +131,14 @@ class Ties(SimpleAttacker):
 
 
 @dataclass(frozen=True)
-class RandomSearch(SimpleAttacker):
+class RandomSearch(Settings, SimpleAttacker):
     """The best of some random changes, each tried with both signs. Under `linf` they are corners of the box.
 
     Attributes:
         draws: how many.
     """
 
-    draws: int = 64
-
-    def __post_init__(self) -> None:
-        whole_number("draws", self.draws)
+    draws: Count = 64
 
     def points(self, oracle: Oracle) -> Iterator[np.ndarray]:
         for start in range(0, self.draws, BATCH // 2):

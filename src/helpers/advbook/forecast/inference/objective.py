@@ -1,0 +1,203 @@
+"""The estimand on one batch, as a function of the history: its value, its gradient and its interval.
+
+A `history` is `(W, context)`: the batch's clean values, or an attacker's version. `keys` give each window its noise.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from advbook.core.errors import InputError, model_errors
+from advbook.core.progress import progress
+from advbook.forecast.inference.estimand import Estimand
+from advbook.forecast.inference.intervals import Estimates, Tally
+from advbook.forecast.inference.noise import PAIRED, PLAIN, STRATIFIED, Scheme
+from advbook.forecast.inputs.windows import Batch, Selection
+
+_VALUES_PER_CHUNK = 2**19  # steps of sampled paths held at once
+
+
+def normalised(log_weight: Tensor) -> Tensor:
+    """Weights `(W, S)` that sum to 1, or equal ones for a window where no sample has any."""
+    return log_weight.clamp_min(-1e30).softmax(-1)
+
+
+@dataclass(frozen=True)
+class Objective:
+    """An expectation by Monte Carlo. Indexing selects windows."""
+
+    estimand: Estimand
+    batch: Batch
+    memory: Tensor | None = (
+        None  # where the context was truncated: the network's state after the older values
+    )
+
+    @staticmethod
+    def of(estimand: Estimand, batch: Batch) -> "Objective":
+        return (Objective if estimand.sampling.random else ExactObjective)(estimand, batch)
+
+    def __getitem__(self, rows: Selection) -> Self:
+        return replace(
+            self, batch=self.batch[rows], memory=None if self.memory is None else self.memory[rows]
+        )
+
+    def encode(self, history: Tensor) -> Any:
+        model: Any = self.estimand.model
+        return (
+            model.encode(history, self.batch) if self.memory is None else model.resume(self.memory, history)
+        )
+
+    def noise(self, keys: np.ndarray, samples: int, scheme: Scheme, skip: int = 0) -> Tensor:
+        """The model's noise `(W, samples, draws)`, after the first `skip` samples."""
+        like = self.estimand.like
+        return self.estimand.sampling.noise(
+            scheme.uniforms(keys, samples, self.estimand.draws, skip, like.device).to(like)
+        )
+
+    def noise_chunks(self, keys: np.ndarray, samples: int, scheme: Scheme) -> Iterator[tuple[slice, Tensor]]:
+        """`noise` in parts of bounded size, with each part's place among the samples."""
+        multiple = self.estimand.sampling.chunk_multiple
+        size = self.estimand.room * _VALUES_PER_CHUNK // (len(keys) * self.estimand.draws)
+        size = max(size // multiple, 1) * multiple
+        with progress(samples, "Sampling", "path") as bar:
+            for done in range(0, samples, size):
+                count = min(size, samples - done)
+                yield slice(done, done + count), self.noise(keys, count, scheme, skip=done)
+                bar.update(count)
+
+    def observed(self, history: Tensor) -> dict[int, Tensor]:
+        """The raw value `(W,)` that each exactly observed step must have."""
+        observed = {part.step: part.raw_value(history, self.batch) for part in self.estimand.exact}
+        for step, tensor in observed.items():
+            values = tensor.detach().cpu().numpy()
+            wrong = self.batch.domain.refuses(values)
+            if self.estimand.sampling.discrete:
+                wrong |= ~np.isclose(values, values.round(), rtol=1e-6)
+            if wrong.any():
+                raise InputError(
+                    f"given puts {self.batch.first(wrong)} at {values[wrong][0]:g} on "
+                    f"step {step}, where the model needs {self.batch.domain.needs}."
+                )
+        return observed
+
+    def paths(self, state: Any, history: Tensor, noise: Tensor) -> tuple[Tensor, Tensor | None]:
+        """Sampled paths through the exact observations, and the log weight that those give them."""
+        model: Any = self.estimand.model
+        if self.estimand.exact:
+            return model.simulate_through(state, noise, self.observed(history))
+        return model.simulate(state, noise), None
+
+    def clean_paths(self, keys: np.ndarray, samples: int) -> Iterator[tuple[slice, Tensor, Tensor | None]]:
+        """Independent `paths` from the clean history, a chunk at a time, each after its place among the samples."""
+        state = self.encode(self.batch.values)
+        for place, noise in self.noise_chunks(keys, samples, PLAIN):
+            paths, log_weight = self.paths(state, self.batch.values, noise)
+            yield place, paths.expand(-1, place.stop - place.start, -1), log_weight
+
+    def samples(
+        self, state: Any, history: Tensor, noise: Tensor, reduced: bool, smoothed: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """Values `(W, S)` whose weighted mean is the expectation. `reduced` allows the control variate."""
+        if reduced and self.estimand.controlled and (simulate := self.estimand.sampling.controlled):
+            return self.estimand.evaluate(simulate(state, noise), history, None)
+        paths, log_weight = self.paths(state, history, noise)
+        return self.estimand.evaluate(paths, history, log_weight, smoothed)
+
+    def mean(
+        self, history: Tensor, keys: np.ndarray, samples: int, reduced: bool = True, smoothed: bool = False
+    ) -> Tensor:
+        """The sample mean `(W,)`, in one pass. Its autograd gradient is the pathwise one."""
+        noise = self.noise(keys, samples + samples % 2 * reduced, STRATIFIED if reduced else PLAIN)
+        values, log_weight = self.samples(self.encode(history), history, noise, reduced, smoothed)
+        return values.mean(-1) if log_weight is None else (normalised(log_weight) * values).sum(-1)
+
+    def _chunks(self, samples: int) -> Iterator[tuple[slice, Self]]:
+        size = self.estimand.windows_per_chunk(samples)
+        for rows in (slice(start, start + size) for start in range(0, len(self.batch), size)):
+            yield rows, self[rows] if size < len(self.batch) else self
+
+    @torch.no_grad()
+    def value(self, history: Tensor, keys: np.ndarray, samples: int) -> Tensor:
+        """`mean` with no gradient, a chunk of windows at a time."""
+        return torch.cat(
+            [part.mean(history[rows], keys[rows], samples) for rows, part in self._chunks(samples)]
+        )
+
+    def gradient(
+        self, estimator: Callable[..., Tensor], history: Tensor, keys: np.ndarray, samples: int
+    ) -> tuple[Tensor, Tensor]:
+        """The expectation `(W,)` and an `Estimator`'s gradient of it `(W, context)`."""
+        means, gradients = [], []
+        for rows, part in self._chunks(samples):
+            with torch.enable_grad():
+                leaf = history[rows].detach().requires_grad_()
+                mean, gradient = estimator(part, leaf, keys[rows], samples), torch.zeros_like(leaf)
+                if mean.requires_grad:
+                    with (
+                        model_errors("in its backward pass")
+                        if self.estimand.model.external
+                        else nullcontext()
+                    ):
+                        (gradient,) = torch.autograd.grad(mean.sum(), leaf, materialize_grads=True)
+            means.append(mean.detach())
+            gradients.append(gradient)
+            del mean  # frees the kernel's tape for the next chunk
+        return torch.cat(means), torch.cat(gradients)
+
+    def _common_samples(
+        self, histories: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme
+    ) -> Iterator[Tensor]:
+        """For each chunk of noise, `(1 or 2, histories, W, S)`: the values, then any log weights."""
+        # A window is run again only where it differs from the history before.
+        selections: list[Selection] = [slice(None)]
+        for old, new in pairwise(histories):
+            differs = (old.nan_to_num() != new.nan_to_num()).any(-1).cpu().numpy()
+            selections.append(slice(None) if differs.all() else np.flatnonzero(differs))
+        runs = [
+            (rows, self[rows], history[rows]) for rows, history in zip(selections, histories, strict=True)
+        ]
+        states = [part.encode(history) if len(history) else None for _, part, history in runs]
+        for _, noise in self.noise_chunks(keys, samples, scheme):
+            shape = 1 + self.estimand.conditional, len(histories), *noise.shape[:2]
+            found = noise.new_empty(shape, dtype=torch.float64)
+            for index, ((rows, part, history), state) in enumerate(zip(runs, states, strict=True)):
+                found[:, index] = found[:, index - 1]
+                if len(history):
+                    drawn = part.samples(state, history, noise[rows], scheme.reduced)
+                    for into, values in zip(found, (one for one in drawn if one is not None), strict=True):
+                        into[index, rows] = values.double()
+            yield found
+
+    @torch.no_grad()
+    def estimate(
+        self, histories: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme = PAIRED
+    ) -> Estimates:
+        """The expectation and its interval for each of `histories`, on common random numbers."""
+        tally = Tally(group=2 if scheme.reduced else 1)
+        for found in self._common_samples(histories, keys, samples, scheme):
+            tally.add(*found)
+        return tally.estimates()
+
+
+class ExactObjective(Objective):
+    """For a model with no randomness. Each history gets one path, and the result has no sampling error."""
+
+    def noise(self, keys: np.ndarray, samples: int, scheme: Scheme, skip: int = 0) -> Tensor:
+        return self.estimand.like.new_zeros(len(keys), 1, self.estimand.draws)
+
+    def noise_chunks(self, keys: np.ndarray, samples: int, scheme: Scheme) -> Iterator[tuple[slice, Tensor]]:
+        yield slice(0, samples), self.noise(keys, 1, scheme)
+
+    @torch.no_grad()
+    def estimate(
+        self, histories: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme = PAIRED
+    ) -> Estimates:
+        (found,) = self._common_samples(histories, keys, samples, scheme)
+        value = found[0, ..., 0].cpu().numpy()
+        return Estimates(value, value, value, np.zeros_like(value), np.ones_like(value))

@@ -1,0 +1,57 @@
+"""Projected gradient descent (Madry et al., 2018): the plain baseline."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from advbook.core.checks import Count, Settings
+from advbook.core.descent import Schedule, descend
+from advbook.forecast.inference.estimators import Estimator
+from advbook.forecast.methods.incumbents import Incumbents
+from advbook.forecast.methods.problem import Problem
+
+
+@dataclass(frozen=True)
+class PGD(Settings):
+    """One run of projected gradient descent for each budget, from the clean history.
+
+    The steps have momentum, and shrink from half the budget along a cosine. The default attack, `Projected`, is
+    many such runs from better starts.
+
+    Attributes:
+        steps: for each budget.
+        samples: paths behind each gradient. By default 4 to 256, by the estimator and the statistic.
+    """
+
+    steps: Count = 20
+    samples: Annotated[Count, Field(ge=2)] | None = None
+
+    def search(
+        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
+    ) -> Tensor:
+        best = Incumbents(problem, budgets)
+        for index in np.flatnonzero(budgets).tolist():
+            for estimator in estimators:
+                if len(rows := np.flatnonzero(best.open[index])):
+                    end = self._run(problem, estimator, rows, budgets[index])
+                    best.offer(index, rows, end, problem.gain(rows, end))
+        found = best.solutions(budgets)
+        if budgets[-1] and len(
+            rows := np.flatnonzero(~found[-1].any(-1).cpu().numpy())
+        ):  # nothing moved these
+            problem[rows].refuse_zero_gradient(estimators)
+        return found
+
+    def _run(self, problem: Problem, estimator: Estimator, rows: np.ndarray, radius: float) -> Tensor:
+        samples = self.samples or estimator.default_samples(problem.estimand)
+
+        def loss_gradient(delta: Tensor, step: int) -> Tensor:
+            return -problem.gradient(estimator, rows, delta, samples, "pgd", step)[1]
+
+        start, project = torch.zeros_like(problem.units[rows]), partial(problem.project, rows, radius=radius)
+        return descend(loss_gradient, start, radius, problem.ball, Schedule(self.steps), project)
