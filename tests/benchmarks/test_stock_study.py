@@ -58,7 +58,7 @@ def test_buy_sell(data_dir, report):
         "buy/sell success on 128 windows: least lead over the paper's recipe, points", lead.min(), at_least=0
     )
     report("the same: greatest lead", lead.max())
-    ours, plain = trading.agreement(trader, period.cases(period.days(8)))["agreement"]
+    ours, plain = trading.agreement(trader, period.prices, period.windows(period.days(8)))["agreement"]
     report(
         "the victim's decisions: agreement with a plain run, less a second plain run's",
         ours - plain,

@@ -61,7 +61,7 @@ CHAPTERS: dict[str, dict[str, Study]] = {
     "04_trading_attacks": {
         "buy_sell": lambda run: trading.both_estimators(periods(run)),
         "buy_sell_year": lambda run: trading.whole_year(*periods(run, [EXAMPLE_YEAR])),
-        "buy_sell_recipe": lambda run: trading.against_recipe(periods(run)),
+        "buy_sell_recipe": lambda run: trading.all_attackers(periods(run)),
         "bayesian": lambda run: trading.bayesian(periods(run)),
         "long_short": lambda run: long_short.attacked(periods(run)),
     },

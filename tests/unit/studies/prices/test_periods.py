@@ -35,12 +35,17 @@ def test_the_test_year_reaches_neither_the_weights_nor_the_normalisation(study, 
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
 
 
-def test_a_case_is_its_stocks_past_and_future(study):
-    prices, day = study[0].prices["KO"], study[0].days(3)[1]
-    cases, row = study[0].cases(study[0].days(3)), prices.index.get_loc(day)
-    np.testing.assert_array_equal(cases.history[f"KO {day.date()}"], prices.loc[:day].iloc[-241:])
-    outcome = cases.outcome(forecast.CumulativeReturn(5))[f"KO {day.date()}"]
-    assert outcome == pytest.approx(prices.iloc[row + 5] / prices.iloc[row] - 1)
+def test_an_outcome_is_that_of_its_stock_and_day(study):
+    prices, days = study[0].prices, study[0].days(3)
+    truth = (prices.shift(-5) / prices - 1).loc[days].unstack()
+    np.testing.assert_allclose(study[0].outcome(forecast.CumulativeReturn(5), days), truth)
+
+
+def test_a_days_random_stocks_do_not_depend_on_the_other_days(study):
+    period, days = study[0], study[0].days(3)
+    windows = period.windows(days, stocks=4)
+    assert windows.is_unique and len(windows) == 12 and len(windows.unique("series")) > 4
+    assert period.windows(days[1:], stocks=4).equals(windows[4:])
 
 
 @pytest.mark.parametrize("years", [[1992], [], 1997, "1997"])

@@ -9,7 +9,7 @@ from advbook.core.means import bootstrap, leads, mean_and_interval
 from advbook.studies.attackers import DEFAULT
 from advbook.studies.prices import forecast_quality, trading
 from advbook.studies.prices.long_short import _break_even
-from advbook.studies.prices.periods import TEST_YEARS, Cases, periods
+from advbook.studies.prices.periods import TEST_YEARS, periods
 from advbook.studies.prices.portfolios import long_short
 from advbook.studies.run import Run
 from toy_models import random_walk
@@ -34,9 +34,9 @@ def test_the_buy_sell_attack_flips_a_decision_where_theory_says():
     # The forecast is 0.3 / 0.7 of the last return, so these two lie 8.6 per mille either side of τ. With half
     # an interval of 1.7 per mille to clear, and a slope of 0.43 * sqrt(2), a flip needs a budget of 0.017.
     history = pd.DataFrame({"up": [10.0] * 5 + [10.2], "down": [10.0] * 5 + [9.8]})
-    cases = Cases(history, np.ones((2, 10)), pd.Series("Monday", history.columns))
+    windows = pd.MultiIndex.from_product([history.columns, [5]], names=["series", "origin"])
     trader = trading.Trader(random_walk(drift=0, memory=0.3), Run())
-    counts = trading.buy_sell(trader, cases, [DEFAULT], [0.015, 0.019])
+    counts = trading.buy_sell(trader, history, windows, [DEFAULT], [0.015, 0.019])
     assert counts[["attacks", "already", "flipped"]].to_numpy().tolist() == [[4, 2, 0], [4, 2, 2]]
     assert trading.success_rates(counts)["success"].tolist() == [50, 100, 0, 100]
 
@@ -74,7 +74,9 @@ def test_the_counts_do_not_depend_on_how_the_days_are_split():
     (period,) = periods(Run(), [1997])
     trader, days = trading.Trader(random_walk(drift=0, memory=0.3), Run()), period.random_days(3)
     whole, *parts = (
-        trading.buy_sell(trader, period.cases(some), [DEFAULT], [0.003, 0.01, 0.3, 1], stocks=5)
+        trading.buy_sell(
+            trader, period.prices, period.windows(some, stocks=5), [DEFAULT], [0.003, 0.01, 0.3, 1]
+        )
         for some in (days, days[:1], days[1:])
     )
     pd.testing.assert_frame_equal(whole, pd.concat(parts, ignore_index=True))

@@ -141,7 +141,8 @@ def dials(period: Period) -> Tables:
     """Figures 2 and 3, as `c` and `samples`, and the paper's `claims` on them, for 32 random stocks on one day."""
     model, run = period.model(), period.run
     stocks, total = run.size(quick=(8, 20_000), paper=(32, 100_000))
-    history = period.cases([period.example[1]], stocks).history
+    today = period.example[1]
+    history = period.prices.loc[:today, period.windows([today], stocks).get_level_values("series")]
     by_c = run.table([Task(influence_of_c, model, history, run)])
     losses = run.table(
         Task(influence_of_samples, model, history, L, total, run) for L in (1, 10, 50, 200, 1000)

@@ -26,18 +26,15 @@ def _attacked_gains(
 
     The paper's attacker reverses the true returns about τ. The other reverses the model's own forecasts.
     """
-    cases, parts = period.cases(days, stocks), []
-    truth, (clean, threshold) = cases.outcome(GAIN), Trader(model, period.run).threshold(cases)
+    prices, windows, parts = period.prices, period.windows(days, stocks), []
+    truth = period.outcome(GAIN, days).set_axis(pd.MultiIndex.from_product([prices.columns, days]))[windows]
+    clean, threshold = Trader(model, period.run).threshold(prices, windows)
+    options = {"origins": windows, "epsilons": [0, *FEW_BUDGETS], **period.run.options}
     for name, (attacker, knows) in _ATTACKERS.items():
         target = threshold - (REVERSAL * (truth - threshold) if knows else clean - threshold)
-        options = {
-            "target": target,
-            "epsilons": [0, *FEW_BUDGETS],
-            **ATTACKERS[attacker],
-            **period.run.options,
-        }
-        for budget, rows in forecast.attack(model, cases.history, GAIN, **options).table.groupby("epsilon"):
-            gain = long_short(rows.set_index("series")["attacked"], truth, cases.day)
+        result = forecast.attack(model, prices, GAIN, target=target, **options, **ATTACKERS[attacker])
+        for budget, rows in result.table.groupby("epsilon"):
+            gain = long_short(rows["attacked"].set_axis(windows), truth, windows.to_frame()["origin"])
             parts.append(gain.assign(attacker=name, epsilon=budget))
     return pd.concat(parts)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from numbers import Integral
 from typing import Any
 
@@ -11,8 +10,8 @@ import pandas as pd
 import torch
 
 from advbook import forecast
-from advbook.core.checks import Count, check
-from advbook.core.errors import InputError, whole_number
+from advbook.core.checks import Count, checked
+from advbook.core.errors import InputError
 from advbook.core.subsets import spread_out
 from advbook.core.tasks.runner import Task
 from advbook.data.datasets.prices import load_prices
@@ -20,32 +19,13 @@ from advbook.forecast.inference.statistics import Statistic
 from advbook.studies.run import Run
 
 TEST_YEARS = tuple(range(1993, 2001))
-CONTEXT, HORIZON = forecast.Architecture().context, 10
+HORIZON = 10
 MODELS: dict[str, dict[str, Any]] = {
     "TCN": {"network": "tcn", "likelihood": "point"},
     "LSTM": {"likelihood": "point"},
     "probabilistic TCN": {"network": "tcn"},
     "probabilistic LSTM": {},
 }
-
-
-def _outcome(statistic: Statistic, last: np.ndarray, future: np.ndarray) -> np.ndarray:
-    return statistic(torch.tensor(future)[:, None], torch.tensor(last)[:, None, None])[:, 0].numpy()
-
-
-@dataclass(frozen=True, eq=False)
-class Cases:
-    """Test windows side by side: one column for each stock on each day, and one row for each step."""
-
-    history: pd.DataFrame
-    future: np.ndarray  # (windows, HORIZON): the true prices
-    day: pd.Series  # by column
-
-    def outcome(self, statistic: Statistic) -> pd.Series:
-        """The statistic of each true future."""
-        return pd.Series(
-            _outcome(statistic, self.history.iloc[-1].to_numpy(), self.future), self.history.columns
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,21 +46,22 @@ class Period:
         """A stock and a day in the middle of the test year, for pictures."""
         return "JNJ" if "JNJ" in self.prices else self.prices.columns[0], self.days(1)[0]
 
-    def days(self, count: int | None = None, horizon: int = HORIZON) -> pd.DatetimeIndex:
+    @checked
+    def days(self, count: Count | None = None, horizon: int = HORIZON) -> pd.DatetimeIndex:
         """The origins whose next `horizon` days all lie in the test year, or `count` spread over them."""
-        count = check("days", count, Count | None)
         return spread_out(self.prices.index[len(self.training) - 1 : len(self.prices) - horizon], count)
 
-    def random_days(self, count: int | None, horizon: int = HORIZON) -> pd.DatetimeIndex:
+    @checked
+    def random_days(self, count: Count | None, horizon: int = HORIZON) -> pd.DatetimeIndex:
         """One of `days` at random from each of `count` equal stretches of the year, or all of them."""
         days = self.days(horizon=horizon)
-        if count is None or whole_number("days", count) >= len(days):
+        if count is None or count >= len(days):
             return days
         bounds = np.arange(count + 1) * len(days) // count
         return days[np.random.default_rng([self.run.seed, self.year]).integers(bounds[:-1], bounds[1:])]
 
     def parts(self, days: pd.DatetimeIndex, cpu: int, cuda: int, stocks: int | None = None) -> list[pd.Index]:
-        """`days` in parts for tasks, each of at most that many windows, or of one day."""
+        """Split `days` among tasks. A part has at most `cpu` windows (`cuda` on a GPU), or else one day."""
         each = min(stocks or np.inf, self.prices.shape[1])
         return self.run.parts(days, cpu / each, cuda / each)
 
@@ -97,7 +78,7 @@ class Period:
             HORIZON,
             training=self.schedule,
             seed=seed + self.run.seed,
-            device="cpu",  # a card would spend its time launching these small kernels
+            device="cpu",  # kernels this small are limited by a GPU's launch overhead
             architecture=forecast.Architecture().changed(**options),
         )
 
@@ -105,33 +86,21 @@ class Period:
         """The model of `fitting`. Chapters share it through the cache."""
         return self.run.models([self.fitting(seed, **options)], forecast.load)[0]
 
-    @cached_property
-    def _padded(self) -> np.ndarray:
-        return np.pad(self.prices.to_numpy(), ((0, HORIZON), (0, 0)), constant_values=np.nan)
-
-    def cases(self, days: Sequence[pd.Timestamp], stocks: int | None = None) -> Cases:
-        """Every stock's window on each of `days`, or those of a random choice of `stocks` for each day."""
-        parts, names, dates = [], [], []
+    def windows(self, days: Sequence[pd.Timestamp], stocks: int | None = None) -> pd.MultiIndex:
+        """The `origins=` of every stock on each of `days`, or of a random choice of `stocks` for each day."""
+        tickers, pairs = self.prices.columns, []
         for day in days:
-            row, generator = (
-                self.prices.index.get_loc(day),
-                np.random.default_rng([self.run.seed, day.toordinal()]),
-            )
-            chosen = np.sort(generator.permutation(self.prices.shape[1])[:stocks])
-            parts.append(self._padded[row + 1 - CONTEXT : row + 1 + HORIZON, chosen])
-            names += [f"{ticker} {day.date()}" for ticker in self.prices.columns[chosen]]
-            dates += [day] * len(chosen)
-        values = np.hstack(parts)
-        return Cases(
-            pd.DataFrame(values[:CONTEXT], columns=names), values[CONTEXT:].T.copy(), pd.Series(dates, names)
-        )
+            order = np.random.default_rng([self.run.seed, day.toordinal()]).permutation(len(tickers))
+            pairs += [(ticker, day) for ticker in tickers[np.sort(order[:stocks])]]
+        return pd.MultiIndex.from_tuples(pairs, names=["series", "origin"])
 
     def outcome(self, statistic: Statistic, days: pd.DatetimeIndex) -> pd.Series:
         """The statistic of each true future, in the order of `forecast.expect(..., origins=days)`, by day alone."""
+        padded = np.pad(self.prices.to_numpy(), ((0, HORIZON), (0, 0)), constant_values=np.nan)
         steps = self.prices.index.get_indexer(days)[:, None] + np.arange(HORIZON + 1)
-        values = self._padded.T[:, steps].reshape(-1, HORIZON + 1)
+        paths = torch.tensor(padded.T[:, steps].reshape(-1, 1, HORIZON + 1))
         index = pd.Index(np.tile(days, self.prices.shape[1]), name="day")
-        return pd.Series(_outcome(statistic, values[:, 0], values[:, 1:]), index)
+        return pd.Series(statistic(paths[..., 1:], paths[..., :1])[:, 0].numpy(), index)
 
 
 def with_models(study: Iterable[Period]) -> list[tuple[Period, forecast.Forecaster]]:

@@ -7,32 +7,31 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.core.means import mean_and_interval
-from advbook.studies.prices.periods import Cases
+from advbook.studies.prices.periods import Period
 from advbook.studies.prices.portfolios import PER_MILLE
-from advbook.studies.run import Run
 
 
 def shifts(
     model: forecast.Forecaster,
-    cases: Cases,
+    period: Period,
+    windows: pd.MultiIndex,
     variants: Mapping[str, Mapping[str, Any]],
     budgets: Sequence[float],
-    run: Run,
     scale: float | None = PER_MILLE,
 ) -> pd.DataFrame:
     """The mean `shift`, times `scale`, and the share of the budget `used`, for each set of attack options.
 
     With no `scale`, the shift is a percent of the mean clean value.
     """
+    shared = {"origins": windows, "epsilons": budgets, **period.run.options}
     tables = [
-        forecast.attack(model, cases.history, epsilons=budgets, **options, **run.options).table.assign(
-            attacker=name
-        )
+        forecast.attack(model, period.prices, **options, **shared).table.assign(attacker=name)
         for name, options in variants.items()
     ]
     table, by = pd.concat(tables, ignore_index=True), ["attacker", "epsilon"]
+    table["window"] = table.groupby(["series", "origin"]).ngroup()
     factor = scale or 100 / table.groupby(by)["clean"].transform("mean")
-    curves = mean_and_interval(table.assign(shift=factor * table["shift"]), by, "shift", "series")
+    curves = mean_and_interval(table.assign(shift=factor * table["shift"]), by, "shift", "window")
     used = (table["norm"] / table["epsilon"]).groupby([table[key] for key in by], sort=False).mean()
     return curves.assign(used=used.to_numpy())
 

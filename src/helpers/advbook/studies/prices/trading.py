@@ -14,7 +14,7 @@ from advbook.core.tasks.runner import Tables, Task
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
 from advbook.studies.attackers import ATTACKERS, DEFAULT, PROJECTED
-from advbook.studies.prices.periods import HORIZON, Cases, Period, with_models
+from advbook.studies.prices.periods import HORIZON, Period, with_models
 from advbook.studies.run import Run
 
 BUDGETS = tuple(np.logspace(-3, 0, 16).round(6))
@@ -37,28 +37,29 @@ class Trader:
     given: Observation | None = None
     samples: int = field(default=256, kw_only=True)
 
-    def expect(self, history: pd.DataFrame, samples: int, draw: int = 0, plain: bool = False) -> pd.DataFrame:
-        """The forecast. Each `draw` has other random numbers."""
-        options: dict[str, Any] = {
+    def expect(
+        self, prices: pd.DataFrame, origins: Any, samples: int, draw: int = 0, plain: bool = False
+    ) -> pd.DataFrame:
+        """The forecast of each window. Each `draw` has other random numbers."""
+        options: dict[str, Any] = self.run.options | {
             "seed": self.run.seed + draw,
-            "device": self.run.device,
             "reduce_variance": not plain,
         }
         return forecast.expect(
-            self.model, history, self.statistic, given=self.given, samples=samples, **options
+            self.model, prices, self.statistic, given=self.given, origins=origins, samples=samples, **options
         )
 
-    def decide(self, history: pd.DataFrame, centre: pd.Series, threshold: pd.Series) -> pd.Series:
-        """The decision for each column of `history`, whose expectation is `centre`."""
+    def decide(self, prices: pd.DataFrame, origins: Any, centre: Any, threshold: Any) -> pd.Series:
+        """The decision for each window, whose expectation is `centre`."""
         count = self.samples // 4  # the width needs far less precision than the centre
-        few = self.expect(history, count, draw=1, plain=True)
+        few = self.expect(prices, origins, count, draw=1, plain=True)
         error = (few["high"] - few["mean"]) * np.sqrt(count / VICTIM_SAMPLES)
-        return _decision(centre - error, centre + error, threshold[history.columns])
+        return _decision(centre - error, centre + error, threshold)
 
-    def threshold(self, cases: Cases) -> tuple[pd.Series, pd.Series]:
+    def threshold(self, prices: pd.DataFrame, origins: Any) -> tuple[pd.Series, pd.Series]:
         """Each window's clean expectation, and τ: the mean of those over its day."""
-        clean = self.expect(cases.history, self.samples)["mean"]
-        return clean, clean.groupby(cases.day).transform("mean")
+        clean = self.expect(prices, origins, self.samples)["mean"]
+        return clean, clean.groupby("origin").transform("mean")
 
 
 def _decision(low: pd.Series, high: pd.Series, threshold: pd.Series) -> pd.Series:
@@ -70,85 +71,95 @@ def bayesian_trader(model: forecast.Forecaster, run: Run) -> Trader:
     return Trader(model, run, forecast.CumulativeReturn(5), forecast.RatioEquals(10, 1.0008), samples=4000)
 
 
-def agreement(trader: Trader, cases: Cases) -> pd.DataFrame:
+def agreement(trader: Trader, prices: pd.DataFrame, windows: pd.MultiIndex) -> pd.DataFrame:
     """How often the trader, and a second plain run of 10,000 samples, decide as a first plain run does."""
-    clean, threshold = trader.threshold(cases)
-    plain = [trader.expect(cases.history, VICTIM_SAMPLES, draw, plain=True) for draw in (2, 3)]
+    clean, threshold = trader.threshold(prices, windows)
+    plain = [trader.expect(prices, windows, VICTIM_SAMPLES, draw, plain=True) for draw in (2, 3)]
     first, second = (_decision(one["low"], one["high"], threshold) for one in plain)
-    ours = trader.decide(cases.history, clean, threshold)
+    ours = trader.decide(prices, windows, clean, threshold)
     shares = {"variance-reduced": (ours == first).mean(), "second plain run": (second == first).mean()}
     return pd.DataFrame({"victim": list(shares), "agreement": list(shares.values()), "windows": len(first)})
 
 
 def interval_width(period: Period) -> pd.DataFrame:
     """The mean width of the victim's interval, for four random stocks on each of 25 random days."""
-    cases = period.cases(period.random_days(period.run.size(quick=4, paper=25)), stocks=4)
-    found = Trader(period.model(), period.run).expect(cases.history, VICTIM_SAMPLES, plain=True)
-    widths = found.assign(width=found["high"] - found["low"], day=cases.day, windows=len(found))
-    return mean_and_interval(widths, ["windows"], "width", "day")
+    windows = period.windows(period.random_days(period.run.size(quick=4, paper=25)), stocks=4)
+    found = Trader(period.model(), period.run).expect(period.prices, windows, VICTIM_SAMPLES, plain=True)
+    widths = found.assign(width=found["high"] - found["low"], windows=len(found)).reset_index()
+    return mean_and_interval(widths, ["windows"], "width", "origin")
+
+
+def _attacked_copies(result: forecast.AttackResult, wanted: np.ndarray) -> pd.DataFrame:
+    """The attacked history for each row of `result.table` that is `wanted` `(windows, budgets)`, as a column.
+
+    They overlap in time, so `origins=` cannot address them. A column's label selects its random numbers, so it
+    is a hash of the window and the budget, whichever other windows are there.
+    """
+    values = [result.changes(budget)["attacked"].to_numpy() for budget in result.epsilons]
+    histories = np.stack([one.reshape(len(wanted), -1) for one in values], axis=1)[wanted]
+    labels = row_keys(result.table.loc[wanted.ravel(), ["series", "origin", "epsilon"]])
+    return pd.DataFrame(histories.T, columns=labels)
 
 
 def _flips(
-    trader: Trader, history: pd.DataFrame, todo: pd.DataFrame, attacker: str, budgets: Sequence[float]
-) -> np.ndarray:
-    """`(windows, budgets)`: whether the attack brings the decision to the `goal` of each row of `todo`."""
-    options = {"given": trader.given, "epsilons": budgets, **ATTACKERS[attacker], **trader.run.options}
-    goal, threshold = todo["goal"].to_numpy(), todo["threshold"].to_numpy()
-    options["target"] = todo["threshold"] + MARGIN * todo["goal"]
-    result = forecast.attack(trader.model, history, trader.statistic, samples=trader.samples, **options)
+    trader: Trader, prices: pd.DataFrame, todo: pd.DataFrame, attacker: str, budgets: Sequence[float]
+) -> pd.DataFrame:
+    """For each window of `todo` and each budget: whether the attack brings the decision to its `goal`."""
+    options = {"given": trader.given, "samples": trader.samples, **ATTACKERS[attacker], **trader.run.options}
+    target = todo["threshold"] + MARGIN * todo["goal"]
+    result = forecast.attack(
+        trader.model, prices, trader.statistic, origins=todo.index, target=target, epsilons=budgets, **options
+    )
     centres = result.table["attacked"].to_numpy().reshape(len(todo), -1)
+    goal, threshold = (np.broadcast_to(todo[[name]], centres.shape) for name in ("goal", "threshold"))
     # The victim is asked once, about each new history whose expectation lies on the wanted side of τ.
     new = np.diff(centres, prepend=np.nan) != 0
-    places, rows = np.nonzero((new & (goal[:, None] * (centres - threshold[:, None]) > 0)).T)
+    asked = new & (goal * (centres - threshold) > 0)
     flipped = np.zeros_like(new)
-    if len(rows):
-        values = [
-            result.adversarial(result.epsilons[place]).to_numpy()[:, rows[places == place]]
-            for place in np.unique(places)
-        ]
-        names = history.columns[rows] + " " + places.astype(str)
-        asked = pd.DataFrame(np.hstack(values), columns=names)
-        decisions = trader.decide(
-            asked, pd.Series(centres[rows, places], names), pd.Series(threshold[rows], names)
-        )
-        flipped[rows, places] = decisions.to_numpy() == goal[rows]
-    return np.take_along_axis(flipped, np.maximum.accumulate(new * np.arange(new.shape[1]), 1), 1)
+    if asked.any():
+        decisions = trader.decide(_attacked_copies(result, asked), None, centres[asked], threshold[asked])
+        flipped[asked] = decisions == goal[asked]
+    last_new = np.maximum.accumulate(new * np.arange(new.shape[1]), axis=1)
+    return pd.DataFrame(np.take_along_axis(flipped, last_new, axis=1), todo.index, result.epsilons)
+
+
+def _one_copy_for_each_goal(
+    prices: pd.DataFrame, decision: pd.Series, threshold: pd.Series
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The prices twice, and the `goal` and `threshold` of each window there whose `decision` is not its goal.
+
+    One call of `attack` takes each window once, and a call for each goal would be a third slower.
+    """
+    copies, todo = [], []
+    for goal, suffix in ((1, " to buy"), (-1, " to sell")):
+        copies.append(prices.add_suffix(suffix))
+        aims = threshold[decision != goal].reset_index(name="threshold")
+        todo.append(aims.assign(series=aims["series"] + suffix, goal=goal))
+    return pd.concat(copies, axis=1), pd.concat(todo).set_index(["series", "origin"])
 
 
 def buy_sell(
     trader: Trader,
-    cases: Cases,
+    prices: pd.DataFrame,
+    windows: pd.MultiIndex,
     attackers: Iterable[str],
     budgets: Sequence[float],
-    stocks: int | None = None,
 ) -> pd.DataFrame:
-    """Push every window to a buy and to a sell. Counts by attacker, day and budget.
+    """Push each of `windows` to a buy and to a sell. Counts by attacker, day and budget.
 
     `attacks` is twice the windows, `already` of them began in the wanted class, and `flipped` were
-    moved into it. `stocks` attacks only that many windows of each day, chosen at random.
+    moved into it. τ is the mean over all stocks of `prices`.
     """
-    clean, threshold = trader.threshold(cases)
-    lots = row_keys(
-        cases.day.index.to_frame().assign(seed=trader.run.seed)
-    )  # the same however days are split
-    day = cases.day.iloc[lots.argsort()]
-    day = day.groupby(day).head(stocks or len(day))
-    before = trader.decide(cases.history[day.index], clean[day.index], threshold)
-    # One column for each window and goal, so that both goals share one attack.
-    chosen = pd.DataFrame({"window": day.index, "day": day, "threshold": threshold[day.index], "attacks": 1})
-    attacks = pd.concat(
-        chosen.assign(goal=goal, already=before == goal).add_suffix(f" {goal:+}", axis=0) for goal in (1, -1)
-    )
-    todo = attacks[~attacks["already"]]
-    history, parts = cases.history[todo["window"]].set_axis(todo.index, axis=1), []
-    counts = attacks.groupby("day")[["attacks", "already"]].sum()
+    clean, threshold = (one[windows] for one in trader.threshold(prices, windows.unique("origin")))
+    before = trader.decide(prices, windows, clean, threshold)
+    counts = pd.DataFrame({"attacks": 2, "already": before != 0}).groupby("origin").sum()
+    copies, todo = _one_copy_for_each_goal(prices, before, threshold)
+    parts = []
     for attacker in attackers:
-        flips = pd.DataFrame(
-            _flips(trader, history, todo, attacker, budgets), todo["day"], sorted(set(budgets))
-        )
-        flipped = flips.groupby("day").sum().rename_axis(columns="epsilon").stack().rename("flipped")
-        parts.append(flipped.reset_index().join(counts, on="day").assign(attacker=attacker))
-    return pd.concat(parts, ignore_index=True)
+        flips = _flips(trader, copies, todo, attacker, budgets)
+        flipped = flips.groupby("origin").sum().rename_axis(columns="epsilon").stack().rename("flipped")
+        parts.append(flipped.reset_index().join(counts, on="origin").assign(attacker=attacker))
+    return pd.concat(parts, ignore_index=True).rename(columns={"origin": "day"})
 
 
 def _daily_success(counts: pd.DataFrame) -> pd.DataFrame:
@@ -167,10 +178,6 @@ def success_rates(counts: pd.DataFrame) -> pd.DataFrame:
     return rates.assign(low=rates["low"].clip(0), high=rates["high"].clip(upper=100), **sample)
 
 
-def _buy_sell_on(period: Period, days: pd.DatetimeIndex, trader: Trader, *settings: Any) -> pd.DataFrame:
-    return buy_sell(trader, period.cases(days), *settings)
-
-
 def buy_sell_counts(
     traders: Iterable[tuple[Period, Trader]],
     attackers: Iterable[str],
@@ -182,7 +189,7 @@ def buy_sell_counts(
     traders, attackers = list(traders), list(attackers)
     slow = traders[0][1].given is not None or not set(attackers) <= set(PROJECTED)
     return traders[0][0].run.table(
-        Task(_buy_sell_on, period, part, trader, attackers, budgets, stocks)
+        Task(buy_sell, trader, period.prices, period.windows(part, stocks), attackers, budgets)
         for period, trader in traders
         for part in period.parts(period.random_days(days), 32 if slow else 1024, 7000, stocks)
     )
@@ -210,7 +217,7 @@ def whole_year(period: Period) -> pd.DataFrame:
     return success_rates(counts).assign(year=period.year)
 
 
-def against_recipe(study: Sequence[Period]) -> Tables:
+def all_attackers(study: Sequence[Period]) -> Tables:
     """Figure 1a by all four attackers, on eight random stocks of eight random days a year."""
     days, stocks = study[0].run.size(quick=(5, 2), paper=(8, 8))
     return _compared(buy_sell_counts(_traders(study), ATTACKERS, BUDGETS, days, stocks))
