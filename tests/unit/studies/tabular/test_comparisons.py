@@ -6,7 +6,7 @@ import pytest
 from advbook.studies.run import Run
 from advbook.studies.tabular import comparisons as compare
 from advbook.studies.tabular.cases import cases
-from advbook.studies.tabular.examples import example
+from advbook.studies.tabular.single_rows import example
 
 STANDING = {"clean": "01111", "LowProFool": "01111", "CPGD": "01101", "CAPGD": "00011", "MOEVA": "00101"}
 OUTCOMES = pd.DataFrame(

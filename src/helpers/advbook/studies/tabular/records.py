@@ -7,7 +7,7 @@ import pandas as pd
 from advbook.studies.run import Run
 from advbook.studies.tabular import comparisons
 from advbook.studies.tabular.cases import BUDGET, cases
-from advbook.studies.tabular.examples import invalid_inputs
+from advbook.studies.tabular.single_rows import invalid_inputs
 
 CATEGORY_BUDGET = 1.5  # just above the √2 that a change of category costs
 
