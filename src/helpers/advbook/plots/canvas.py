@@ -29,7 +29,7 @@ def labels(table: pd.DataFrame, column: str | None) -> pd.Series:
 
 def plot(table: pd.DataFrame, panel: str | None = None, **variables: Any) -> so.Plot:
     """A plot with no layers, and a panel for each value of `panel`. The column `color` gets the book's colours."""
-    table = table.reset_index(drop=True)  # seaborn aligns its layers by the index
+    table = table.infer_objects().reset_index(drop=True)  # seaborn aligns its layers by the index
     plot = so.Plot(table, **variables).facet(labels(table, panel)).share(x=False).theme(THEME)
     return plot.scale(color=style.colours(table[variables["color"]])) if "color" in variables else plot
 
