@@ -162,7 +162,7 @@ def test_an_override_that_only_attacked_rows_meet_is_refused(rule, cutoff):
         (fixed(), LABELS, 0.3, "threshold of its own, 0.8"),
         (LogisticRegression(), MANY, 0.3, "two classes"),
         (LinearSVC(), LABELS, 0.3, "no predict_proba"),
-        (LogisticRegression(), LABELS, 30, "between 0 and 1"),
+        (LogisticRegression(), LABELS, 30, "cutoff must be less than 1"),
     ],
 )
 def test_a_cutoff_that_cannot_apply_is_refused(model, labels, cutoff, cause):
