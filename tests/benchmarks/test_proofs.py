@@ -9,7 +9,7 @@ import pandas as pd
 
 from advbook import tabular
 from advbook.studies import results
-from advbook.studies.tabular.proofs import yardstick
+from advbook.studies.tabular.proofs import against_solver
 from reference_classifiers import phishing
 from tabular_checks import false_successes
 
@@ -21,7 +21,7 @@ def test_the_default_finds_what_the_solver_breaks(report, data_dir):
     tables, clock, processor = [], time.perf_counter(), time.process_time()
     for name, budgets in BUDGETS.items():
         model, rows, labels, schema = phishing(data_dir, name)
-        table = yardstick(model, rows[:VICTIMS], labels, schema, budgets, SECONDS)
+        table = against_solver(model, rows[:VICTIMS], labels, schema, budgets, SECONDS)
         tables.append(table.assign(model=name)[["model", *table]])
         default = table[table["attack"] == "auto"]
         for line in default.itertuples():

@@ -15,9 +15,8 @@ import pytest
 from advbook import tabular
 from advbook.studies import results
 from advbook.studies.run import Run
-from advbook.studies.tabular import records as tabular_records
+from advbook.studies.tabular import comparisons, published
 from advbook.studies.tabular.cases import POSTER_MODELS, cases
-from advbook.studies.tabular.published import published
 from advbook.tabular.methods import METHODS
 from measuring import in_new_process, seconds, threads
 from reference_classifiers import phishing, seconds_per_row
@@ -117,7 +116,7 @@ def test_the_default_is_never_weaker(report, data_dir):
     what = "the default's least lead over any attack, 5 models on URL and on LCLD at 0.5 and 1.5"
     report(
         f"{what}, quick profile, points",
-        least_lead(tabular_records.attacks(Run("quick", data_dir))),
+        least_lead(comparisons.all_attacks(cases(Run("quick", data_dir)))),
         at_least=0,
     )
     report(
@@ -147,7 +146,7 @@ def test_the_models_reach_their_accuracy(report, data_dir):
     for name in POSTER_MODELS:
         gap = (
             addresses.quality(addresses.model(name))["accuracy"]
-            - published()["accuracy"]["URL", name, "standard"]
+            - published.leaderboard()["accuracy"]["URL", name, "standard"]
         )
         side = "above" if gap > 0 else "below"
         report(f"URL: {name}'s accuracy {side} the published, points", abs(gap), at_most=2)

@@ -15,13 +15,15 @@ from myst_nb import glue
 from advbook.core.tasks.runner import hardware
 from advbook.plots.style import STYLE
 from advbook.studies import results
-from advbook.studies.run import Run
+from advbook.studies.run import Profile, Run
 
 _LITERAL = "tex2jax_ignore mathjax_ignore"  # so that MathJax leaves a name with two dollar signs alone
 _VERDICT_STYLE = "border-left: 5px solid #0072B2; background: #0072B214; padding: 0.9em 1.2em 0.1em"
 
 
-def start(profile: str, data_dir: str | None, seed: int, device: str, scheduler: str | None = None) -> Run:
+def start(
+    profile: Profile, data_dir: str | None, seed: int, device: str, scheduler: str | None = None
+) -> Run:
     """Check a chapter's parameters, and make a cell that ends in a Figure show it in the book's style."""
     run = Run(profile, data_dir, seed, device, scheduler)
     if shell := get_ipython():

@@ -10,7 +10,7 @@ from pathlib import Path
 from filelock import Timeout
 
 from advbook.cli.notebooks import execute
-from advbook.core.storage.cache import cache_folder, cached, is_whole
+from advbook.core.storage.cache import cache_folder, cached, is_intact
 from advbook.core.storage.digests import digest, files_digest
 from advbook.core.storage.files import PACKAGE, book_root
 from advbook.core.tasks.runner import device_kind
@@ -34,7 +34,7 @@ def _key(notebook: Path, values: Mapping[str, str]) -> str:
 def execute_once(notebook: Path, executed: Path, values: Mapping[str, str]) -> None:
     """`execute`, unless the cache has this notebook for the same data, settings, source and stored tables."""
     kept = cache_folder("chapters") / f"{notebook.stem}-{_key(notebook, values)}.ipynb"
-    if is_whole(kept):
+    if is_intact(kept):
         print(f"{notebook.stem} is unchanged", file=sys.stderr)
     write = partial(execute, notebook, values=values)
     try:

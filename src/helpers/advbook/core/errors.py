@@ -1,4 +1,4 @@
-"""The errors that a user can act on, and the checks that most arguments need."""
+"""The errors that a user can act on."""
 
 import math
 import re

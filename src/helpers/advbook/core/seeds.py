@@ -1,4 +1,4 @@
-"""Random numbers that belong to a series or a row, not to its place in a batch.
+"""Counter-based random numbers, keyed by a window or a row and not by its place in a batch.
 
 Each row has a key made from its identity. Its numbers are a function of that key, the seed, a
 purpose and a counter, so they are the same in any chunk, beside any neighbours and on any device.
@@ -15,8 +15,8 @@ import pandas as pd
 import torch
 from numba.extending import register_jitable
 
+from advbook.core.checks import Whole, check
 from advbook.core.compiled import compiled
-from advbook.core.errors import whole_number
 
 _CPU, _GOLDEN = torch.device("cpu"), -0x61C8864680B583EB
 
@@ -28,7 +28,7 @@ def row_keys(identity: pd.DataFrame) -> np.ndarray:
 
 def stream(keys: np.ndarray, seed: int, *purpose: object) -> np.ndarray:
     """Keys for one use, such as `stream(keys, 0, "search", step)`, independent of every other use."""
-    label = "/".join(map(str, (whole_number("seed", seed, least=0), *purpose)))
+    label = "/".join(map(str, (check("seed", seed, Whole), *purpose)))
     return keys ^ np.frombuffer(hashlib.blake2b(label.encode(), digest_size=8).digest(), dtype="<u8")
 
 
@@ -70,5 +70,5 @@ def _uniform_rows(keys: np.ndarray, skip: int, count: int) -> np.ndarray:
 def seeded(seed: int) -> Iterator[None]:
     """Seed torch's global generators inside the block, and give the caller's state back after it."""
     with torch.random.fork_rng(devices=range(torch.cuda.device_count())):
-        torch.manual_seed(whole_number("seed", seed, least=0))
+        torch.manual_seed(check("seed", seed, Whole))
         yield

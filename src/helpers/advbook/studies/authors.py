@@ -1,4 +1,4 @@
-"""The trained forecasters that Dang-Nhu et al. (2020) published, as this project's own."""
+"""The trained forecasters that Dang-Nhu et al. (2020) published, converted to `Forecaster`."""
 
 from pathlib import Path
 from typing import Any

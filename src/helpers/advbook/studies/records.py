@@ -13,10 +13,12 @@ from advbook.core.tasks.runner import Tables, hardware, machines_used
 from advbook.studies import authors, results
 from advbook.studies.defences import forecast_cases, forecast_defences, realistic_attackers, tabular_defences
 from advbook.studies.electricity import demand, demand_attacks
+from advbook.studies.electricity.demand_attacks import attacked_windows, both_estimators, scale_shortcut
 from advbook.studies.prices import forecast_quality, gradients, long_short, trading
 from advbook.studies.prices.periods import periods
 from advbook.studies.run import Run
-from advbook.studies.tabular import records as tabular_records
+from advbook.studies.tabular import comparisons, single_rows
+from advbook.studies.tabular.cases import cases
 
 # A DataFrame is stored under its study's name. Each table of a dict gets that name, then its own.
 Study = Callable[[Run], pd.DataFrame | Tables]
@@ -26,27 +28,24 @@ EXAMPLE_YEAR = 1997
 def _estimators(run: Run) -> Tables:
     (period,) = periods(run, [EXAMPLE_YEAR])
     errors = gradients.errors(period).drop(columns="cost")  # a time, which no second run would repeat
-    return {"errors": errors, "width": trading.interval_width(period), **gradients.dials(period)}
+    return {"errors": errors, "width": trading.interval_width(period), **gradients.hyperparameters(period)}
 
 
 def _electricity(test: demand.Demand, model: forecast.Forecaster) -> Tables:
-    found = demand_attacks.default_attack(demand_attacks.attacked_windows(test), model)
+    found = demand_attacks.default_attack(attacked_windows(test), model)
     return found | {"quality": demand.quality(test, model)}
 
 
 _ON_LOADS: dict[str, Callable[[demand.Demand, forecast.Forecaster], pd.DataFrame | Tables]] = {
     "electricity": _electricity,
-    "electricity_shortcut": lambda test, model: demand_attacks.scale_shortcut(
-        demand_attacks.attacked_windows(test), model
-    ),
-    "electricity_estimators": lambda test, model: demand_attacks.both_estimators(
-        demand_attacks.attacked_windows(test), model
-    ),
-    "electricity_recipe": demand_attacks.against_recipe,
+    "electricity_shortcut": lambda test, model: scale_shortcut(attacked_windows(test), model),
+    "electricity_estimators": lambda test, model: both_estimators(attacked_windows(test), model),
+    "electricity_recipe": demand_attacks.all_attackers,
 }
 
 
 def _on_loads(name: str, theirs: bool, run: Run) -> pd.DataFrame | Tables:
+    """A study of `_ON_LOADS`, on the authors' DeepAR if `theirs`, and otherwise on ours."""
     test = demand.Demand.load(run)
     return _ON_LOADS[name](test, authors.deepar(run.folder) if theirs else test.model())
 
@@ -66,11 +65,16 @@ CHAPTERS: dict[str, dict[str, Study]] = {
         "long_short": lambda run: long_short.attacked(periods(run)),
     },
     "05_electricity": {
-        "authors_" * theirs + name: partial(_on_loads, name, theirs)
+        f"authors_{name}" if theirs else name: partial(_on_loads, name, theirs)
         for theirs in (False, True)
         for name in _ON_LOADS
     },
-    "06_constrained_tabular": {**tabular_records.RECORDS},
+    "06_constrained_tabular": {
+        "tabular_attacks": lambda run: comparisons.all_attacks(cases(run)),
+        "tabular_ablation": lambda run: comparisons.ablation(cases(run)),
+        "tabular_leaderboard": lambda run: comparisons.leaderboard(cases(run)),
+        "tabular_invalid_inputs": lambda run: single_rows.invalid_inputs(cases(run)),
+    },
     "07_defences": {
         "attackers": realistic_attackers.full_study,
         "price_defences": lambda run: forecast_defences.full_study(
@@ -114,8 +118,7 @@ def record(name: str, run: Run, out: Path) -> Iterator[Path]:
     if machines["models"] - machines["tables"]:
         machine += f", after training on {' and '.join(sorted(machines['models']))}"
     origin = f"`{_command(name, run)}` on {machine}, with seed {run.seed} and the data of {data}"
-    tables = (
-        {name: found} if isinstance(found, pd.DataFrame) else {f"{name}_{k}": v for k, v in found.items()}
-    )
-    for own, table in tables.items():
-        yield results.store(out / f"{own}.csv", table, origin)
+    if isinstance(found, pd.DataFrame):
+        yield results.store(out / f"{name}.csv", found, origin)
+    else:
+        yield from (results.store(out / f"{name}_{own}.csv", table, origin) for own, table in found.items())

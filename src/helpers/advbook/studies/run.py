@@ -5,37 +5,36 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import pandas as pd
+from pydantic import Field
 
+from advbook.core.checks import Settings, Whole
 from advbook.core.devices import device_name, resolve_device
-from advbook.core.errors import InputError, choose, whole_number
+from advbook.core.errors import InputError
 from advbook.core.storage.digests import UNKEYED
-from advbook.core.tasks import runner as tasks
+from advbook.core.tasks import runner
 from advbook.core.tasks.runner import Tables, Task
 
 T = TypeVar("T")
+Profile = Literal["quick", "paper"]
+WindowCount = Annotated[Whole, Field(ge=2)]  # an interval needs two
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Settings):
     """How large a study is, where its data comes from, its seed, its device, and its Dask scheduler if any."""
 
-    profile: str = "quick"
-    # A task's key has the data itself, and the kind of device that the name stands for.
+    profile: Profile = "quick"
+    # The UNKEYED fields are left out of a task's key, which has the data itself and the kind of device.
     data_dir: str | Path | None = field(default=None, metadata=UNKEYED)
-    seed: int = 0
+    seed: Annotated[Whole, Field(le=2**32 - 1)] = 0  # scikit-learn takes no larger one
     device: str = field(default="auto", metadata=UNKEYED)
-    scheduler: str | None = field(default=None, metadata=UNKEYED)
+    scheduler: Annotated[str, Field()] | None = field(default=None, metadata=UNKEYED)
 
     def __post_init__(self) -> None:
-        self.size(quick=0, paper=0)
-        whole_number("seed", self.seed, least=0, most=2**32 - 1)  # scikit-learn takes no more
-        if not isinstance(self.scheduler, str | None):
-            raise InputError(
-                f"scheduler must be an address such as 'tcp://HOST:8786', not {self.scheduler!r}."
-            )
+        super().__post_init__()
         if self.scheduler:
             device_name(self.device)
         else:
@@ -44,7 +43,7 @@ class Run:
             raise InputError(f"data_dir is {str(self.data_dir)!r}, which is not a folder.")
 
     def __getstate__(self) -> dict[str, Any]:
-        """On a worker, a run does its own work."""
+        """A copy that is sent to a worker has no scheduler, so it runs any further tasks there."""
         return vars(self) | {"scheduler": None}
 
     @property
@@ -59,23 +58,23 @@ class Run:
 
     def size(self, given: T | None = None, *, quick: T, paper: T) -> T:
         """What the user has `given`, or else the value for this run's profile."""
-        default = choose("profile", self.profile, {"quick": quick, "paper": paper})
+        default = quick if self.profile == "quick" else paper
         return default if given is None else given
 
     @cached_property
     def device_kind(self) -> str:
         """`"cpu"` or `"cuda"`: what the tasks run on."""
-        return tasks.device_kind(self.device, self.scheduler)
+        return runner.device_kind(self.device, self.scheduler)
 
     def parts(self, items: pd.Index, cpu: float, cuda: float) -> list[pd.Index]:
-        """`items` in even parts, one for a task, of at most that many. A card needs large ones to be busy."""
+        """Split `items` evenly among tasks, at most `cpu` in each, or `cuda` on a GPU, which needs large batches."""
         most = max(int(cuda if self.device_kind == "cuda" else cpu), 1)
         count = -(-len(items) // most)
         return [items[len(items) * i // count : len(items) * (i + 1) // count] for i in range(count)]
 
     def tables(self, work: Iterable[Task]) -> Tables:
         """Perform the tasks that the cache lacks, here or on the cluster, and stack their tables by name."""
-        return tasks.tables(work, self.device, self.scheduler)
+        return runner.tables(work, self.device, self.scheduler)
 
     def table(self, work: Iterable[Task]) -> pd.DataFrame:
         """`tables`, for tasks that each return one DataFrame. Its index is not kept."""
@@ -83,4 +82,4 @@ class Run:
 
     def models(self, work: Iterable[Task], load: Callable[[Path], T]) -> list[T]:
         """The models that the tasks train, each once, however many workers will use it."""
-        return tasks.models(work, load, self.device, self.scheduler)
+        return runner.models(work, load, self.device, self.scheduler)

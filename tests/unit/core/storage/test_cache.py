@@ -15,7 +15,7 @@ from advbook.core.compiled import compiled
 from advbook.core.errors import StorageError
 from advbook.core.storage.cache import cache_folder, cached
 from advbook.core.storage.digests import digest, files_digest
-from advbook.core.tasks import runner as tasks
+from advbook.core.tasks import runner
 from advbook.core.tasks.runner import Task
 from advbook.data.datasets.downloads import download
 from advbook.studies import records
@@ -90,7 +90,7 @@ KINDS = {
 
 
 @pytest.mark.parametrize("make", KINDS.values(), ids=KINDS)
-def test_a_damaged_file_is_made_again_and_a_whole_one_is_not(make, cache):
+def test_a_damaged_file_is_made_again_and_an_intact_one_is_not(make, cache):
     first = digest(make())
     (path,) = [path for path in cache.glob("*/*") if path.suffix not in (".lock", ".sha256")]
     written = path.stat().st_mtime_ns
@@ -126,7 +126,7 @@ def test_a_full_disk_is_not_blamed_on_the_host(cache):
     assert "ADVBOOK_CACHE" in message and not leftovers(cache)
 
 
-def test_a_read_only_cache_serves_what_it_has_and_names_the_way_out_for_the_rest(cache):
+def test_a_read_only_cache_serves_what_it_has_and_says_what_to_do_for_the_rest(cache):
     downloaded()
     read_only(cache)
     with serving(BODY) as url:
@@ -196,6 +196,6 @@ def test_a_table_names_the_processor_that_trained_its_models_too(tmp_path, monke
         return run.table([Task(table)])
 
     monkeypatch.setitem(records.RECORDS, "toy", study)
-    monkeypatch.setattr(tasks, "hardware", {"auto": "a GPU", "cpu": "a CPU"}.get)
+    monkeypatch.setattr(runner, "hardware", {"auto": "a GPU", "cpu": "a CPU"}.get)
     (path,) = records.record("toy", Run("quick"), tmp_path)
     assert " on a GPU, after training on a CPU, with seed 0" in path.read_text().splitlines()[0]

@@ -12,7 +12,7 @@ import torch
 from distributed import Client, LocalCluster
 
 from advbook.core.errors import InputError
-from advbook.core.tasks import runner as tasks
+from advbook.core.tasks import runner
 from advbook.studies.attackers import DEFAULT
 from advbook.studies.prices import trading
 from advbook.studies.prices.periods import periods, with_models
@@ -24,7 +24,7 @@ YEARS = [1995, 1996, 1997]
 
 def study(run):
     traders = [(period, trading.Trader(model, run)) for period, model in with_models(periods(run, YEARS))]
-    with tasks.machines_used() as machines:
+    with runner.machines_used() as machines:
         return trading.buy_sell_counts(traders, [DEFAULT], [0.01, 0.03], days=3, stocks=8), machines
 
 
@@ -85,7 +85,7 @@ def test_workers_with_other_source_code_are_refused(cluster, monkeypatch):
     from advbook.core.tasks.cluster import results
 
     address = cluster[0].scheduler.address
-    monkeypatch.setattr(tasks, "SOURCE", "edited")
+    monkeypatch.setattr(runner, "SOURCE", "edited")
     with pytest.raises(InputError, match=r"is refused\. It has other source code"):
         study(Run(device="cpu", scheduler=address))
     with pytest.raises(InputError, match=r"is refused\. It has other source code"):  # one that joins later

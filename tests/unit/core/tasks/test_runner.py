@@ -15,7 +15,7 @@ from advbook import forecast
 from advbook.core.checks import checked
 from advbook.core.storage import files
 from advbook.core.storage.digests import digest, files_digest
-from advbook.core.tasks import runner as tasks
+from advbook.core.tasks import runner
 from advbook.core.tasks.runner import Task
 from advbook.forecast.training.cached import cached_fit
 from advbook.studies.electricity.demand_attacks import with_fixed_scale
@@ -79,9 +79,9 @@ def test_a_result_is_reused_only_for_the_same_data_settings_device_and_source(mo
     changed.iloc[7, 1] = np.nextafter(changed.iloc[7, 1], 0)
     assert is_performed(changed) and is_performed(prices().add_prefix("x"))
     assert is_performed(power=2) and is_performed(run=Run(seed=1)) and is_performed(run=Run("paper"))
-    monkeypatch.setattr(tasks, "SOURCE", "edited")
+    monkeypatch.setattr(runner, "SOURCE", "edited")
     assert is_performed() and not is_performed()
-    monkeypatch.setattr(tasks, "device_kind", lambda *_: "cuda")
+    monkeypatch.setattr(runner, "device_kind", lambda *_: "cuda")
     assert is_performed()
 
 
@@ -104,7 +104,7 @@ def test_an_edit_to_any_study_or_schema_changes_the_source_digest(tmp_path):
     copy = Path(shutil.copytree(files.PACKAGE, tmp_path / "advbook", ignore=shutil.ignore_patterns("__*__")))
     parts = [copy / part for part in ("core", "data", "forecast", "tabular", "audits", "studies")]
     seen = [files_digest(*parts)]
-    assert seen == [tasks.SOURCE]
+    assert seen == [runner.SOURCE]
     for name in ("studies/prices/trading.py", "forecast/models/fused/kernel.py", "data/schemas/url.yml"):
         (copy / name).write_bytes((copy / name).read_bytes() + b"#")
         seen.append(files_digest(*parts))
@@ -125,12 +125,12 @@ def test_a_models_key_has_its_weights_class_and_settings():
 
 def test_a_damaged_result_is_made_again_and_a_recalled_one_names_its_hardware(cache, monkeypatch):
     run = Run(device="cpu")
-    monkeypatch.setattr(tasks, "hardware", lambda device: "the first machine")
+    monkeypatch.setattr(runner, "hardware", lambda device: "the first machine")
     first = run.table([Task(means, prices(), run)] * 2)
     (saved,) = cache.rglob("*.zip")
     saved.write_bytes(saved.read_bytes()[:-40])
     pd.testing.assert_frame_equal(run.table([Task(means, prices(), run)] * 2), first)
-    monkeypatch.setattr(tasks, "hardware", lambda device: "another")
-    with tasks.machines_used() as machines:
+    monkeypatch.setattr(runner, "hardware", lambda device: "another")
+    with runner.machines_used() as machines:
         run.table([Task(means, prices(), run)])
     assert len(PERFORMED) == 2 and machines == {"tables": {"the first machine"}, "models": set()}

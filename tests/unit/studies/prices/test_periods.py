@@ -50,7 +50,7 @@ def test_a_days_random_stocks_do_not_depend_on_the_other_days(study):
 
 @pytest.mark.parametrize("years", [[1992], [], 1997, "1997"])
 def test_other_years_are_refused(years):
-    with pytest.raises(InputError, match="1993 to 2000"):
+    with pytest.raises(InputError, match=r"years must .*1993"):
         periods(Run(), years)
 
 

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from advbook.studies.run import Run
-from advbook.studies.tabular import comparisons as compare
+from advbook.studies.tabular import comparisons
 from advbook.studies.tabular.cases import cases
 from advbook.studies.tabular.single_rows import example
 
@@ -18,14 +18,14 @@ OUTCOMES = pd.DataFrame(
 
 
 def test_the_summary_has_shares_wilson_intervals_and_misses():
-    table = compare.summary(OUTCOMES).set_index("attack")
+    table = comparisons.summary(OUTCOMES).set_index("attack")
     assert table["robust_accuracy"].tolist() == [80, 80, 60, 40, 40, 20, 0]
     assert table.loc["auto", "high"] == pytest.approx(100 * 1.96**2 / (5 + 1.96**2), abs=0.01)
     assert table["missed_by_capgd"].tolist() == [0, 0, 1, 0, 1, 1, 2]
 
 
 def test_the_overlap_leaves_out_rows_that_were_wrong_already():
-    counts = compare.overlap(OUTCOMES, ["CAPGD", "MOEVA", "auto"])
+    counts = comparisons.overlap(OUTCOMES, ["CAPGD", "MOEVA", "auto"])
     assert len(counts) == 8
     assert counts[counts > 0].to_dict() == {(a, b, True): 1 for a in (False, True) for b in (False, True)}
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from advbook import tabular
 from advbook.core.errors import InputError
-from advbook.studies.tabular.proofs import yardstick
+from advbook.studies.tabular.proofs import against_solver
 from advbook.tabular.exact import method
 from advbook.tabular.exact.program import Infeasible, Linear, Program, Solver
 from advbook.tabular.exact.relaxation import Relaxation
@@ -144,7 +144,7 @@ def test_the_solver_finds_a_needle_that_the_default_misses(monkeypatch):
         return 4 * (1 - 1000 * (offset.relu() + (-offset).relu()).sum(1)).relu() - 2
 
     origin = pd.DataFrame({"u": [0.0], "v": [0.0]})
-    table = yardstick(
+    table = against_solver(
         lambda x: needle(x) + 1e-3 * x[:, 0], origin, [0], tabular.Schema(PLANE), [0.156, 0.2], 20
     ).set_index(["attack", "epsilon"])
     assert table.loc["solver", "proved_safe"].tolist() == [1, 0]
@@ -200,7 +200,7 @@ def test_without_time_a_row_is_undecided():
 
 def test_no_attack_breaks_a_proved_row(loans, device):
     rows, labels, schema = loans.victims
-    table = yardstick(loans.model, rows[:12], labels, schema, [0.03, 0.1], 20, device=device)
+    table = against_solver(loans.model, rows[:12], labels, schema, [0.03, 0.1], 20, device=device)
     assert table["contradictions"].sum() == 0
     assert table["proved_safe"].min() > 0
     assert table["found"].max() > 2

@@ -1,1 +1,1 @@
-"""Files that are whole or absent: the cache, its keys, and model files."""
+"""Atomic writes, the cache and its keys, and model files."""

@@ -10,7 +10,7 @@ from filelock import FileLock
 
 from advbook.core.storage.files import replacing, writing
 
-_WAY_OUT = "This is advbook's cache: set ADVBOOK_CACHE to a folder that you can write to, with room."
+_ADVICE = "This is advbook's cache: set ADVBOOK_CACHE to a folder that you can write to, with room."
 
 
 def cache_folder(name: str) -> Path:
@@ -25,8 +25,8 @@ def checksum(path: Path) -> bytes:
         return hashlib.file_digest(content, "sha256").hexdigest().encode()
 
 
-def is_whole(path: Path) -> bool:
-    """Whether `path` is just as `cached` wrote it."""
+def is_intact(path: Path) -> bool:
+    """Whether `path` exists and has the checksum that `cached` stored beside it."""
     try:
         return Path(f"{path}.sha256").read_bytes() == checksum(path)
     except OSError:
@@ -34,18 +34,18 @@ def is_whole(path: Path) -> bool:
 
 
 def cached(path: Path, write: Callable[[Path], object], wait: bool = True) -> Path:
-    """`path`, in a `cache_folder`. Unless it is whole, `write` first makes it at the path that it is given.
+    """Return `path`, in a `cache_folder`. Unless it is intact, first call `write` with a temporary path to fill.
 
-    A whole file needs no right to write. If another process is making it, this one waits, or without
+    An intact file needs no write permission. If another process is writing it, this one waits, or without
     `wait` raises `filelock.Timeout`.
     """
-    if is_whole(path):
+    if is_intact(path):
         return path
-    with writing(path.parent, _WAY_OUT):
+    with writing(path.parent, _ADVICE):
         path.parent.mkdir(parents=True, exist_ok=True)
         with FileLock(f"{path}.lock", blocking=wait):
-            if not is_whole(path):
-                with replacing(path, _WAY_OUT) as draft:
+            if not is_intact(path):
+                with replacing(path, _ADVICE) as draft:
                     write(draft)
                     Path(f"{path}.sha256").write_bytes(checksum(draft))
     return path

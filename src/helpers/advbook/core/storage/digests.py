@@ -1,4 +1,4 @@
-"""Keys for caches: a digest that changes whenever the data, a setting or the source code does."""
+"""Cache keys: a hash that changes whenever the data, a setting or the source code does."""
 
 import dataclasses
 import hashlib
@@ -26,7 +26,7 @@ def _is_setting(value: object) -> bool:
 
 
 def _contents(item: object) -> Iterable[object]:
-    """What decides the effect of `item`, as simpler things."""
+    """The parts of `item` that can affect a result."""
     match item:
         case pd.DataFrame():
             return item.columns, list(map(str, item.dtypes)), pd.util.hash_pandas_object(item).to_numpy()

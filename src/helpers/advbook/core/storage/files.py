@@ -1,4 +1,4 @@
-"""The book's own sources, and writing files that are whole or absent."""
+"""Where the book's sources are, and atomic writes: a file is either complete or absent."""
 
 import errno
 import glob
@@ -15,7 +15,7 @@ from advbook.core.errors import StorageError
 
 PACKAGE = Path(__file__).resolve().parents[2]
 _PARTIAL = ".advbook-partial-"
-_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def book_root() -> Path:
@@ -38,26 +38,26 @@ def copy_folder(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def writing(folder: Path, way_out: str = "") -> Iterator[None]:
-    """Turn the block's failure to write in `folder` into a `StorageError` that ends with `way_out`."""
+def writing(folder: Path, advice: str = "") -> Iterator[None]:
+    """Turn the block's failure to write in `folder` into a `StorageError` that ends with `advice`."""
     try:
         yield
     except OSError as error:
         here, there = folder.resolve(), Path(str(error.filename)).resolve()
         is_here = error.filename and (there.is_relative_to(here) or here.is_relative_to(there))
-        if error.errno not in _NO_ROOM and not is_here:
+        if error.errno not in _NO_SPACE and not is_here:
             raise
         cause = "Not a directory" if error.errno == errno.EEXIST else os.strerror(error.errno or 0)
-        raise StorageError(f"Cannot write to {folder}: {cause}. {way_out}".strip()) from error
+        raise StorageError(f"Cannot write to {folder}: {cause}. {advice}".strip()) from error
 
 
 @contextmanager
-def scratch(folder: Path, way_out: str = "") -> Iterator[Path]:
+def scratch(folder: Path, advice: str = "") -> Iterator[Path]:
     """Yield an empty, hidden folder in `folder`, and remove it afterwards.
 
-    A process that is killed cannot, but it does let go of its lock. So the next one removes its folder.
+    A killed process leaves its folder behind but releases its lock, so the next call removes any unlocked folder.
     """
-    with writing(folder, way_out):
+    with writing(folder, advice):
         for work in folder.glob(f"{_PARTIAL}*/work"):
             with suppress(OSError), FileLock(work.parent / "lock", timeout=0):  # a Timeout is an OSError
                 shutil.rmtree(work.parent, ignore_errors=True)
@@ -67,13 +67,13 @@ def scratch(folder: Path, way_out: str = "") -> Iterator[Path]:
             ) as own,
             FileLock(Path(own) / "lock"),
         ):
-            (Path(own) / "work").mkdir()  # only now do others look at the lock
+            (Path(own) / "work").mkdir()  # only once locked: other processes look for this folder
             yield Path(own) / "work"
 
 
 @contextmanager
-def replacing(path: Path, way_out: str = "") -> Iterator[Path]:
+def replacing(path: Path, advice: str = "") -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` only if the block ends without an error."""
-    with scratch(path.parent, way_out) as work:
+    with scratch(path.parent, advice) as work:
         yield work / path.name
         (work / path.name).replace(path)

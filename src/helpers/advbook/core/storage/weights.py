@@ -33,7 +33,7 @@ def _checksum(tensors: Mapping[str, Tensor], settings: str) -> str:
 
 
 def save_model(model: nn.Module, path: str | Path, kind: str, settings: Mapping[str, Any]) -> None:
-    """Write the weights of `model` and its JSON `settings`. An existing file is replaced whole."""
+    """Write the weights of `model` and its JSON `settings`. An existing file is replaced atomically."""
     path = _as_path(path)
     if path.is_dir():
         raise InputError(f"Cannot save the model as {path}: that is a folder. Name a file in it.")

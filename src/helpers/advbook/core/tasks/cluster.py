@@ -46,7 +46,7 @@ def _own_kind(device: str, source: str) -> str:
 
 
 def device_kind(address: str, device: str, source: str) -> str:
-    """What `device` means on the workers, who must agree on that and have the `source` of this digest."""
+    """What `device` means on the workers. They must agree on it, and their code must have the digest `source`."""
     with _connected(address) as client:
         try:
             answers = client.run(_own_kind, device, source, on_error="return")

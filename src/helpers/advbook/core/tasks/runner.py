@@ -19,7 +19,7 @@ from llvmlite import binding
 
 from advbook.core.devices import resolve_device
 from advbook.core.progress import progress
-from advbook.core.storage.cache import cache_folder, cached, is_whole
+from advbook.core.storage.cache import cache_folder, cached, is_intact
 from advbook.core.storage.digests import SOURCE, digest
 from advbook.core.storage.files import scratch
 
@@ -30,7 +30,7 @@ _MODEL = "model.safetensors"
 
 
 def hardware(device: str = "cpu") -> str:
-    """The processor or card that does the work in this process, in words."""
+    """The name of the CPU or GPU that `device` means in this process."""
     chosen = resolve_device(device)
     if chosen.type == "cuda":
         return torch.cuda.get_device_name(chosen)
@@ -53,9 +53,9 @@ class Task:
         return self
 
     def perform(self, device: str) -> bytes:
-        """Make the call. The result is a zip of a model's file or of Parquet files, which names the hardware.
+        """Make the call, and return a zip archive of the model's file or of the tables' Parquet files.
 
-        That is the hardware of `device`, unless the call has a keyword `device` of its own.
+        Its comment names the hardware of the call's own keyword `device`, or else of this `device`.
         """
         result = self.call()
         with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
@@ -76,7 +76,7 @@ def _temporary() -> AbstractContextManager[Path]:
 
 @contextmanager
 def machines_used() -> Iterator[dict[str, set[str]]]:
-    """Yield the hardware behind the `tables` and the `models` that tasks give inside the block."""
+    """Yield the names of the hardware that made the `tables` and the `models` read inside the block."""
     token = _MACHINES.set({"tables": set(), "models": set()})
     try:
         yield _MACHINES.get()
@@ -84,10 +84,11 @@ def machines_used() -> Iterator[dict[str, set[str]]]:
         _MACHINES.reset(token)
 
 
-def _opened(path: Path, holds: str) -> zipfile.ZipFile:
+def _opened(path: Path, kind: str) -> zipfile.ZipFile:
+    """A task's archive of this `kind`, with its hardware noted for `machines_used`."""
     archive = zipfile.ZipFile(path)
     if machines := _MACHINES.get(None):
-        machines[holds].add(archive.comment.decode())
+        machines[kind].add(archive.comment.decode())
     return archive
 
 
@@ -95,7 +96,7 @@ def device_kind(device: str, scheduler: str | None) -> str:
     """`"cpu"` or `"cuda"`: what `device` means where the tasks will run."""
     if not scheduler:
         return resolve_device(device).type
-    from advbook.core.tasks import cluster
+    from advbook.core.tasks import cluster  # it needs Dask, which is an extra
 
     return cluster.device_kind(scheduler, device, SOURCE)
 
@@ -107,7 +108,7 @@ def _compute(tasks: Sequence[Task], device: str, scheduler: str | None) -> list[
     todo = {
         path: partial(task.perform, device)
         for path, task in zip(paths, tasks, strict=True)
-        if not is_whole(path)
+        if not is_intact(path)
     }
     with progress(len(todo), "Tasks", "task") as bar:
 
@@ -121,7 +122,7 @@ def _compute(tasks: Sequence[Task], device: str, scheduler: str | None) -> list[
 
             for path, content in cluster.results(scheduler, dict(todo), device, kind, SOURCE):
                 keep(path, partial(bytes, content))
-        # Processes that share a cache share the work: each first passes over what another has begun.
+        # Processes that share a cache share the work: each first skips the tasks that another has locked.
         for wait in (False, True):
             for path, call in list(todo.items()):
                 with suppress(Timeout):

@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from advbook.core.errors import InputError
-from advbook.core.storage.cache import cache_folder, cached, is_whole
+from advbook.core.storage.cache import cache_folder, cached, is_intact
 from advbook.data.datasets.local import read_parquet
 from advbook.data.datasets.timed import times_by_series
 
@@ -42,12 +42,12 @@ def download_prices(tickers: tuple[str, ...]) -> tuple[pd.DataFrame, list[str]]:
     again on the next call, because a failed request looks just like a firm that was not yet listed.
     """
     paths = {ticker: cache_folder("yahoo") / f"{ticker}.parquet" for ticker in tickers}
-    if wanted := [ticker for ticker, path in paths.items() if not is_whole(path)]:
+    if wanted := [ticker for ticker, path in paths.items() if not is_intact(path)]:
         for ticker, closes in _ask_yahoo(wanted).items():
             listed = closes.loc[closes.first_valid_index() : LAST_DAY]
             if pd.Timestamp(LAST_DAY) in listed.index and listed.notna().all():
                 cached(paths[ticker], partial(Path.write_bytes, data=listed.to_frame().to_parquet()))
-    empty = [ticker for ticker, path in paths.items() if not is_whole(path)]
+    empty = [ticker for ticker, path in paths.items() if not is_intact(path)]
     message = (
         f"Yahoo Finance gave no whole history for {len(empty)} of {len(tickers)} tickers: {', '.join(empty)}."
     )

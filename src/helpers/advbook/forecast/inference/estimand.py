@@ -9,7 +9,7 @@ from pydantic import Field
 from torch import Tensor
 
 from advbook.core.checks import Count, check
-from advbook.core.devices import room
+from advbook.core.devices import chunk_factor
 from advbook.core.errors import InputError
 from advbook.forecast.inference.observations import Observation, RatioEquals, ValueEquals, Weighted
 from advbook.forecast.inference.statistics import Statistic, as_statistic
@@ -35,7 +35,7 @@ class Estimand:
         self, model: Model, statistic: Statistic | Callable[..., Tensor], given: Observation | None = None
     ) -> None:
         self.model, self.statistic = model, as_statistic(statistic, model.horizon)
-        self.sampling, self.like, self.room = model.sampling, like(model), room(like(model).device)
+        self.sampling, self.like, self.room = model.sampling, like(model), chunk_factor(like(model).device)
         parts = given.parts if check("given", given, Observation | None) and given else ()
         self.exact = [part for part in parts if isinstance(part, ValueEquals)]
         self.weighted = [part for part in parts if isinstance(part, Weighted)]

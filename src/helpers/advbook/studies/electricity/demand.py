@@ -46,6 +46,7 @@ class Demand:
         return self.loads.loc[:FIRST_ORIGIN]
 
     def model(self) -> forecast.Forecaster:
+        """Our DeepAR, trained once and then read from the cache."""
         options = {
             "architecture": forecast.DEEPAR,
             "training": TRAINING[self.run.profile],
@@ -77,6 +78,7 @@ class Demand:
         return self.loads.to_numpy()[ends[:, None] + offset + np.arange(1, HORIZON + 1), columns[:, None]]
 
     def expect(self, model: forecast.Forecaster, statistic: Statistic) -> pd.Series:
+        """Each window's clean expectation."""
         options = {"origins": self.windows, "samples": 256, **self.run.options}
         return forecast.expect(model, self.loads, statistic, **options)["mean"]
 
@@ -87,7 +89,7 @@ class Demand:
 
 
 def unit(windows: pd.DataFrame) -> str:
-    """The column whose values are an interval's observations: clients, if many, for their days are alike."""
+    """The column that an interval clusters by: the client, whose days are correlated, or with one client the day."""
     return "series" if windows["series"].nunique() > 1 else "origin"
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 from torch import Tensor
 
 from advbook import forecast
-from advbook.core.errors import whole_number
+from advbook.core.checks import checked
 from advbook.core.means import bootstrap, leads, mean_and_interval, with_interval
 from advbook.core.tasks.runner import Tables, Task
 from advbook.forecast.inference.statistics import Statistic
@@ -19,14 +19,14 @@ from advbook.forecast.inputs.windows import Batch
 from advbook.studies.attackers import ATTACKERS, DEFAULT, PROJECTED
 from advbook.studies.electricity.demand import EVENING, HORIZON, Demand, unit
 from advbook.studies.examples import before_and_after
-from advbook.studies.run import Run
+from advbook.studies.run import Run, WindowCount
 
 FACTORS = {"under": 0.5, "over": 1.5}
 BUDGETS = (0.1, 0.5, 0.8, 1.0)
 
 
 def attackers(run: Run) -> dict[str, dict[str, Any]]:
-    """The four attackers. In the quick profile the paper's sweep is cut to a thirtieth."""
+    """The four attackers. In the quick profile the paper's sweep is cut to a thirtieth of its steps."""
     sweep = forecast.ELECTRICITY_PENALTY
     sweep = run.size(quick=replace(sweep, c=sweep.c[2::3], steps=100), paper=sweep)
     return {
@@ -41,7 +41,7 @@ class _FixedScale(forecast.Forecaster):
 
 
 def with_fixed_scale(model: forecast.Forecaster) -> forecast.Forecaster:
-    """The authors' shortcut: a victim that keeps `v` at its clean value. No real victim could."""
+    """The authors' shortcut: a victim that keeps its scale `v` at its clean value. No real victim could."""
     fixed = copy.deepcopy(model)
     fixed.__class__ = _FixedScale
     return fixed
@@ -66,9 +66,8 @@ def relative_errors(demand: Demand, table: pd.DataFrame, goal: str) -> pd.DataFr
 
     It is NaN where that is undefined: the history is all zero, or the clean forecast is not above zero.
     """
-    defined = demand.active()[pd.MultiIndex.from_frame(table[["series", "origin"]])].to_numpy() & (
-        table["clean"] > 0
-    )
+    active = demand.active()[pd.MultiIndex.from_frame(table[["series", "origin"]])].to_numpy()
+    defined = active & (table["clean"] > 0)
     error = 100 * np.sign(FACTORS[goal] - 1) * table["shift"] / table["clean"].where(defined)
     return table.assign(goal=goal, error=error)
 
@@ -110,7 +109,7 @@ def _attacks(
     variants: Mapping[str, Mapping[str, Any]],
     budgets: Sequence[float] = BUDGETS,
 ) -> Tables:
-    """`_attack` for both goals and each named set of options. The cache serves one that was asked before."""
+    """`_attack` for both goals and each named set of options. A set that was run before comes from the cache."""
     return demand.run.tables(
         Task(_attack, part, model, goal, budgets, **options).labelled(attacker=name)
         for name, options in variants.items()
@@ -158,11 +157,8 @@ def exceedance(errors: pd.DataFrame) -> pd.DataFrame:
     by, shares, parts = ["attacker", "goal", "epsilon"], np.arange(2, 100, 4), []
     for key, group in errors.dropna(subset="error").groupby(by, sort=False):
         found = bootstrap(partial(_reached, group["error"].to_numpy(), shares), group[unit(errors)])
-        parts.append(
-            pd.DataFrame(
-                dict(zip([*by, "share", "error", "low", "high"], (*key, shares, *found), strict=True))
-            )
-        )
+        columns = zip([*by, "share", "error", "low", "high"], (*key, shares, *found), strict=True)
+        parts.append(pd.DataFrame(dict(columns)))
     return pd.concat(parts, ignore_index=True)
 
 
@@ -174,10 +170,10 @@ def _whole_day(demand: Demand, hours: pd.DataFrame) -> pd.DataFrame:
     return mean_and_interval(change, ["goal", "step"], "change", unit(hours))
 
 
-def attacked_windows(demand: Demand, windows: int | None = None) -> Demand:
-    """The windows for the projected method: all, or in the quick profile 16 at random."""
-    count = demand.run.size(windows, quick=16, paper=None)
-    return demand.some(None if count is None else whole_number("windows", count, least=2))  # for an interval
+@checked
+def attacked_windows(demand: Demand, windows: WindowCount | None = None) -> Demand:
+    """The windows for the projected method: by default all, or in the quick profile 16 at random."""
+    return demand.some(demand.run.size(windows, quick=16, paper=None))
 
 
 def default_attack(demand: Demand, model: forecast.Forecaster) -> Tables:
@@ -217,7 +213,7 @@ def both_estimators(demand: Demand, model: forecast.Forecaster) -> Tables:
     return _compared(errors) | {"exceedance": exceedance(errors)}
 
 
-def against_recipe(demand: Demand, model: forecast.Forecaster) -> Tables:
+def all_attackers(demand: Demand, model: forecast.Forecaster) -> Tables:
     """All four attackers on 32 random windows of meters that are not idle, or in the quick profile on four."""
     few = demand.some(demand.run.size(quick=4, paper=32), active=True)
     return _compared(attack_errors(few, model, attackers(demand.run)))

@@ -34,26 +34,18 @@ def against_rejection(
     ratios = forecast.sample(model, history, 10, **others).values[0] / history.iloc[-1]
     near, dipped = np.abs(ratios[:, 9] - 1.02) < 0.001, ratios.min(1) <= 0.98
     exact, barrier = forecast.RatioEquals(10, 1.02), forecast.AtMost(forecast.LowestRatio(10), 0.98)
+    rise = forecast.AtLeast(forecast.CumulativeReturn(10), 0.03)
     cases = {
-        "up 3% or more on day 10": (
-            forecast.AtLeast(forecast.CumulativeReturn(10), 0.03),
-            ratios[:, 9] >= 1.03,
-        ),
+        "up 3% or more on day 10": (rise, ratios[:, 9] >= 1.03),
         "touches 2% down": (barrier, dipped),
         "up exactly 2% on day 10": (exact, near),
         "the last two together": (exact & barrier, near & dipped),
     }
     rows = {}
     for name, (given, keep) in cases.items():
-        found, kept = (
-            forecast.expect(model, history, _MIDWAY, given=given, **options).iloc[0],
-            ratios[keep, 4] - 1,
-        )
-        rows[name] = (
-            found["mean"],
-            found["high"] - found["mean"],
-            kept.mean(),
-            1.96 * kept.std() / np.sqrt(len(kept)),
-        )
+        found = forecast.expect(model, history, _MIDWAY, given=given, **options).iloc[0]
+        kept = ratios[keep, 4] - 1
+        error = 1.96 * kept.std() / np.sqrt(len(kept))
+        rows[name] = found["mean"], found["high"] - found["mean"], kept.mean(), error
     columns = ["by weights", "± (weights)", "by rejection", "± (rejection)"]
     return PER_MILLE * pd.DataFrame(rows.values(), pd.Index(rows, name="given"), columns)

@@ -1,13 +1,14 @@
 """How well the price models forecast (Section 4.1, Appendix C.1 and C.2)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from pydantic import Field
 
 from advbook import forecast
-from advbook.core.errors import whole_number
+from advbook.core.checks import Count, checked
 from advbook.core.means import leads, mean_and_interval
 from advbook.core.tasks.runner import Tables, Task
 from advbook.forecast.inference import scores
@@ -29,7 +30,12 @@ STATISTICS: dict[str, tuple[Statistic, np.ndarray]] = {
 }
 
 
-def trained(study: Sequence[Period], seeds: int | None = None, names: Sequence[str] | None = None) -> Trained:
+@checked
+def trained(
+    study: Sequence[Period],
+    seeds: Annotated[Count, Field(le=100)] | None = None,
+    names: Sequence[str] | None = None,
+) -> Trained:
     """Each model with its labels and period. By default the paper's model has four seeds and a baseline two.
 
     The quick profile has one seed, and adds a probabilistic TCN, which the paper does not have.
@@ -40,7 +46,7 @@ def trained(study: Sequence[Period], seeds: int | None = None, names: Sequence[s
         (name, period, seed)
         for name in names or counts
         for period in study
-        for seed in range(counts[name] if seeds is None else whole_number("seeds", seeds, most=100))
+        for seed in range(seeds or counts[name])
     ]
     models = run.models(
         (period.fitting(seed, **MODELS[name]) for name, period, seed in wanted), forecast.load
@@ -122,13 +128,11 @@ def _climatology(period: Period, days: pd.DatetimeIndex) -> pd.DataFrame:
     parts = []
     for name, (statistic, edges) in STATISTICS.items():
         outcome = period.outcome(statistic, days)
-        daily = (
-            pd.Series(scores.climatology_score(outcome.to_numpy(), edges), outcome.index).groupby("day").sum()
-        )
+        score = scores.climatology_score(outcome.to_numpy(), edges)
+        daily = pd.Series(score, outcome.index).groupby("day").sum()
         parts.append(pd.DataFrame({"statistic": name, "climatology": daily, "share": daily / daily.sum()}))
-    return (
-        pd.concat(parts).reset_index().dropna()
-    )  # where all outcomes share a bin, there is no skill to have
+    # Where all outcomes share a bin, the score is 0 and skill is undefined.
+    return pd.concat(parts).reset_index().dropna()
 
 
 def _sampled(models: Trained, days: int, counts: Sequence[int]) -> Tables:
@@ -166,7 +170,7 @@ def sample_scores(models: Trained) -> Tables:
 
 
 def more_samples(study: Sequence[Period]) -> Tables:
-    """The same with ten times the samples, for one seed of the probabilistic LSTM on four days a year."""
+    """`sample_scores` with ten times the samples, for one seed of the probabilistic LSTM on four days a year."""
     counts = study[0].run.size(quick=[100, 1000], paper=[10_000, 100_000])
     found = _sampled(trained(study, 1, [OURS]), 4, counts)
     del found["skill"]  # on so few days only the paired difference says anything
@@ -213,11 +217,6 @@ def likelihoods(period: Period, names: Sequence[str], days: int | None) -> pd.Da
     """The test year's mean log density of a daily return, for an LSTM with each likelihood."""
     parts = []
     for name in names:
-        model = period.model(likelihood=name)
-        parts.append(
-            return_log_likelihood(period, model, days)
-            .rename("log density")
-            .reset_index()
-            .assign(likelihood=name)
-        )
+        found = return_log_likelihood(period, period.model(likelihood=name), days)
+        parts.append(found.reset_index(name="log density").assign(likelihood=name))
     return mean_and_interval(pd.concat(parts), ["likelihood"], "log density", "origin")

@@ -65,7 +65,9 @@ def estimator_errors(
     `bias` is the norm of the mean error. `floor` is what it would be from noise alone, with no bias.
     """
     exact, rows = exact_gradient(model, history, statistic, given).to_numpy(), []
-    copies = pd.concat(dict.fromkeys(range(repeats), history), axis=1)  # each name has its own noise
+    copies = pd.concat(
+        dict.fromkeys(range(repeats), history), axis=1
+    )  # each column gets its own random numbers
     forecast.gradient(model, copies, statistic, given=given, **run.options)  # warms up
     for (name, options), count in product(ESTIMATORS.items(), counts):
         start = time.perf_counter()
@@ -111,9 +113,9 @@ def influence_of_samples(
 ) -> pd.DataFrame:
     """Figure 3: the loss at `c = 1000` against the samples `drawn` so far, with `L = count` for each step."""
     problem, c, parts, steps = _raising(model, history, run), 1000, [], min(total // count, 2000)
-    looks = {*np.geomspace(1, steps, 20).round(), _EARLY // count}
+    checkpoints = {*np.geomspace(1, steps, 20).round(), _EARLY // count}
     for step, deltas in enumerate(forecast.Penalty((c,), steps, count).sweep(problem, Pathwise()), 1):
-        if step in looks:
+        if step in checkpoints:
             state = _state(problem, deltas[0])
             loss = state["norm"] ** 2 + c * state["distance"] ** 2
             parts.append(state.assign(L=count, drawn=step * count, loss=loss))
@@ -123,21 +125,24 @@ def influence_of_samples(
 def errors(period: Period) -> pd.DataFrame:
     """`estimator_errors` for the period's example, plain and given the price on day 3."""
     (stock, today), model, run = period.example, period.model(), period.run
-    questions = {
+    settings = {
         "plain": (forecast.CumulativeReturn(3), None),
         "Bayesian": (forecast.CumulativeReturn(2), forecast.RatioEquals(3, 1.0008)),
     }
-    history, sizes = (
-        period.prices.loc[:today, stock],
-        ([4, 16, 64, 256, 1024], run.size(quick=200, paper=2000)),
-    )
+    history, counts = period.prices.loc[:today, stock], [4, 16, 64, 256, 1024]
+    repeats = run.size(quick=200, paper=2000)
     return run.table(
-        Task(estimator_errors, model, history, *question, *sizes, run).labelled(setting=name)
-        for name, question in questions.items()
+        Task(estimator_errors, model, history, *setting, counts, repeats, run).labelled(setting=name)
+        for name, setting in settings.items()
     )
 
 
-def dials(period: Period) -> Tables:
+def _lead(table: pd.DataFrame, value: str, setting: str, pair: list[float]) -> pd.DataFrame:
+    """The paired difference in `value` between the first and the second of a `pair` of values of `setting`."""
+    return leads(table.set_index(setting).loc[pair].reset_index(), [], setting, value, "window")
+
+
+def hyperparameters(period: Period) -> Tables:
     """Figures 2 and 3, as `c` and `samples`, and the paper's `claims` on them, for 32 random stocks on one day."""
     model, run = period.model(), period.run
     stocks, total = run.size(quick=(8, 20_000), paper=(32, 100_000))
@@ -148,39 +153,15 @@ def dials(period: Period) -> Tables:
         Task(influence_of_samples, model, history, L, total, run) for L in (1, 10, 50, 200, 1000)
     )
     ends = losses[losses["drawn"] == losses.groupby("L")["drawn"].transform("max")]
-    contrasts = [
-        (
-            2,
-            "norm at the largest c less at the least",
-            by_c.query("measure == 'norm'"),
-            "c",
-            "value",
-            [1e6, 1e-2],
-        ),
-        (
-            2,
-            "distance at the least c less at the largest",
-            by_c.query("measure == 'distance'"),
-            "c",
-            "value",
-            [1e-2, 1e6],
-        ),
-        (
-            3,
-            f"loss after {_EARLY:,} samples, L = 1,000 less L = 10",
-            losses[losses["drawn"] == _EARLY],
-            "L",
-            "loss",
-            [1000, 10],
-        ),
-        (3, "final loss, L = 1 less L = 50", ends, "L", "loss", [1, 50]),
-    ]
-    claims = pd.concat(
-        leads(rows.set_index(dial).loc[pair].reset_index(), [], dial, value, "window").assign(
-            figure=figure, what=what
-        )
-        for figure, what, rows, dial, value, pair in contrasts
-    )
+    norms, distances = (by_c[by_c["measure"] == name] for name in ("norm", "distance"))
+    early = losses[losses["drawn"] == _EARLY]
+    contrasts = {
+        (2, "norm at the largest c less at the least"): _lead(norms, "value", "c", [1e6, 1e-2]),
+        (2, "distance at the least c less at the largest"): _lead(distances, "value", "c", [1e-2, 1e6]),
+        (3, f"loss after {_EARLY:,} samples, L = 1,000 less L = 10"): _lead(early, "loss", "L", [1000, 10]),
+        (3, "final loss, L = 1 less L = 50"): _lead(ends, "loss", "L", [1, 50]),
+    }
+    claims = pd.concat(contrasts, names=["figure", "what"]).reset_index()
     tables = {
         "c": mean_and_interval(by_c, ["measure", "c"], "value", "window"),
         "samples": mean_and_interval(losses, ["L", "drawn"], "loss", "window"),

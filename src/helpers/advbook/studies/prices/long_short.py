@@ -55,7 +55,7 @@ def attacked(study: Sequence[Period]) -> Tables:
 
 
 def _break_even(daily: pd.DataFrame) -> pd.DataFrame:
-    """The gain at the ends of the curve with its spread across any years, and the least budget that loses."""
+    """The gain at the least and the largest budget, its spread across years, and the least budget with a loss."""
     by = ["attacker", "k"]
     yearly = daily.groupby([*by, "epsilon", "year"], sort=False)["gain"].mean()
     curves = yearly.groupby([*by, "epsilon"], sort=False).agg(["mean", "std"]).reset_index("epsilon")

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from numbers import Integral
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
 import torch
+from pydantic import Field
 
 from advbook import forecast
-from advbook.core.checks import Count, checked
+from advbook.core.checks import Count, check, checked
 from advbook.core.errors import InputError
 from advbook.core.subsets import spread_out
 from advbook.core.tasks.runner import Task
@@ -19,6 +19,7 @@ from advbook.forecast.inference.statistics import Statistic
 from advbook.studies.run import Run
 
 TEST_YEARS = tuple(range(1993, 2001))
+Year = Annotated[int, Field(ge=TEST_YEARS[0], le=TEST_YEARS[-1])]
 HORIZON = 10
 MODELS: dict[str, dict[str, Any]] = {
     "TCN": {"network": "tcn", "likelihood": "point"},
@@ -109,15 +110,10 @@ def with_models(study: Iterable[Period]) -> list[tuple[Period, forecast.Forecast
     return list(zip(study, study[0].run.models([one.fitting() for one in study], forecast.load), strict=True))
 
 
-def _test_year(name: str, year: object) -> int:
-    if not isinstance(year, Integral) or year not in TEST_YEARS:
-        raise InputError(f"{name} must be a test year from 1993 to 2000, not {year!r}.")
-    return int(year)
-
-
-def one_period(run: Run, year: int) -> Period:
+@checked
+def one_period(run: Run, year: Year) -> Period:
     """The period with that test year."""
-    return periods(run, [_test_year("year", year)])[0]
+    return periods(run, [year])[0]
 
 
 def periods(run: Run, years: Sequence[int] | None = None, quick: Sequence[int] = (1997,)) -> list[Period]:
@@ -130,7 +126,7 @@ def periods(run: Run, years: Sequence[int] | None = None, quick: Sequence[int] =
         raise InputError(
             f"years must be a list of test years from 1993 to 2000, such as [1997], not {years!r}."
         )
-    years = list(dict.fromkeys(_test_year("Each of years", year) for year in years))
+    years = list(dict.fromkeys(check("Each of years", year, Year) for year in years))
     prices = load_prices(run.profile, run.folder)
     found = [Period(run, year, prices.loc[str(year - 3) : str(year)].dropna(axis=1)) for year in years]
     for period in found:

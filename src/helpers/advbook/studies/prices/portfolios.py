@@ -33,5 +33,5 @@ def mean_gain(gains: pd.DataFrame, by: list[str]) -> pd.DataFrame:
 
 
 def gain_leads(gains: pd.DataFrame, by: list[str], between: str) -> pd.DataFrame:
-    """`leads` in the mean daily gain."""
+    """The paired differences in mean daily gain, as in `means.leads`."""
     return leads(with_month(gains), by, between, "gain", "month")

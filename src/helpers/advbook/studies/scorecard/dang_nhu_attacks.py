@@ -9,39 +9,43 @@ from advbook.studies.scorecard.dang_nhu_models import NEW_PRICES
 from advbook.studies.scorecard.stored import crossing, exact, negated, paired, select, unpaired
 from advbook.studies.scorecard.verdicts import HIGHER, LOWER, Claim, below, figures, positive
 
-_, _SCORE, _RECIPE, _RECIPE_SCORE = ATTACKERS
+_, _SCORE, _PENALTY, _PENALTY_SCORE = ATTACKERS
 _SEARCH = "Ours is the projected method, which uses the whole budget."
 
 
 def on_prices() -> list[Claim]:
     """Figures 1a, 1b, 2, 3 and 5."""
     tenth = {"of": "all attacks", "epsilon": 0.1}
-    lead = paired("buy_sell_recipe_leads", _RECIPE, _RECIPE_SCORE, **tenth)
-    over_recipe = paired("buy_sell_recipe_leads", DEFAULT, _RECIPE, "ε = {epsilon:.2g}", of="all attacks")
-    over_recipe = over_recipe.sort_values("epsilon", key=lambda epsilon: (epsilon - 0.016).abs())
+    lead = paired("buy_sell_recipe_leads", _PENALTY, _PENALTY_SCORE, **tenth)
+    over_penalty = paired("buy_sell_recipe_leads", DEFAULT, _PENALTY, "ε = {epsilon:.2g}", of="all attacks")
+    over_penalty = over_penalty.sort_values("epsilon", key=lambda epsilon: (epsilon - 0.016).abs())
     plain, bayesian = (
         select(table, attacker=DEFAULT, **tenth) for table in ("buy_sell_rates", "bayesian_rates")
     )
-    rising = select("buy_sell_recipe_rates", attacker=_RECIPE, of="not yet in the class")
+    rising = select("buy_sell_recipe_rates", attacker=_PENALTY, of="not yet in the class")
     start = pd.DataFrame({"epsilon": [0], "lead": 0, "low": 0, "high": 0})
     onset = crossing(pd.concat([start, negated(rising.assign(lead=rising["success"]))]), "lead", -10)
     knowing, scoring = "knows the future, reparametrisation", "knows the future, score"
     losing = crossing(select("long_short_gains", attacker=knowing, k=10), "gain", 0)
-    dials = results.read("estimator_claims")
-    by_score = select("buy_sell_recipe_rates", attacker=_RECIPE_SCORE, **tenth)["success"].item()
+    shapes = results.read("estimator_claims")
+    by_score = select("buy_sell_recipe_rates", attacker=_PENALTY_SCORE, **tenth)["success"].item()
     projected = paired("buy_sell_leads", DEFAULT, _SCORE, **tenth)
     return [
         Claim(
             "Figure 1a",
-            "At ε = 0.1 the paper's method succeeds more often with reparametrisation than with the score, points",
+            "At ε = 0.1 reparametrisation beats the score estimator in the paper's method (percentage points)",
             figures(lead.assign(published=published.LEAD_OVER_SCORE), "lead", 0, finer=1),
-            f"On our models the score already succeeds in {by_score:.0f}% of the attacks there.",
+            f"On our models the score estimator already succeeds in {by_score:.0f}% of the attacks there.",
         ),
-        Claim("Figure 1a", "So does the projected method", positive(projected, 1)),
         Claim(
             "Figure 1a",
-            "Success of our default less that of the paper's method, points",
-            figures(over_recipe.assign(published=0), "lead", 1, HIGHER),
+            "At ε = 0.1 reparametrisation beats the score estimator in the projected method (percentage points)",
+            positive(projected, 1),
+        ),
+        Claim(
+            "Figure 1a",
+            "Our default attack succeeds more often than the paper's method (percentage points)",
+            figures(over_penalty.assign(published=0), "lead", 1, HIGHER),
             _SEARCH,
         ),
         Claim(
@@ -58,7 +62,7 @@ def on_prices() -> list[Claim]:
         ),
         Claim(
             "Figure 1b",
-            "At ε = 0.016 the score leaves more gain than reparametrisation, both projected, per mille",
+            "At ε = 0.016 the score estimator leaves more gain than reparametrisation, both projected (per mille)",
             positive(paired("long_short_leads", scoring, knowing, k=10, epsilon=0.016), 2),
         ),
         Claim(
@@ -69,7 +73,7 @@ def on_prices() -> list[Claim]:
         ),
         Claim(
             "Appendix C.3",
-            "That less the success against the plain victim, points",
+            "Success against the Bayesian victim minus that against the plain one (percentage points)",
             figures(unpaired(bayesian, plain, "success").assign(published=0), "lead", 0, finer=1),
             "The paper says only that the two are very similar.",
         ),
@@ -82,12 +86,12 @@ def on_prices() -> list[Claim]:
         Claim(
             "Figure 2",
             "A larger c gives a larger norm and a smaller distance",
-            positive(select(dials, "{what}", figure=2), 3),
+            positive(select(shapes, "{what}", figure=2), 3),
         ),
         Claim(
             "Figure 3",
             "A small L converges sooner, and a larger one to a lower loss",
-            positive(select(dials, "{what}", figure=3), 3),
+            positive(select(shapes, "{what}", figure=3), 3),
         ),
     ]
 
@@ -100,7 +104,7 @@ def _past_20(table: str, attacker: str) -> pd.DataFrame:
 
 def on_loads() -> list[Claim]:
     """Figures 1c, 1d and 6, and the victim's own score."""
-    errors, recipe = "authors_electricity_errors", "authors_electricity_recipe"
+    errors, penalty = "authors_electricity_errors", "authors_electricity_recipe"
     medians = select(
         published.exceedance().merge(results.read("authors_electricity_exceedance")), epsilon=0.8
     )
@@ -123,7 +127,7 @@ def on_loads() -> list[Claim]:
         Claim("The authors' log", "ND of their DeepAR", figures(theirs, "value", 4)),
         Claim(
             "The authors' log",
-            "The same for a DeepAR that we train",
+            "ND of a DeepAR that we train",
             figures(ours, "value", 4, LOWER),
             "Our copy of the data has three weeks before the test for most clients, where they had 44 months.",
         ),
@@ -135,15 +139,15 @@ def on_loads() -> list[Claim]:
         ),
         Claim(
             "Figure 1c",
-            "The same by the paper's method, on a small sample of the windows",
-            figures(_past_20(f"{recipe}_errors", _RECIPE), "past_20", 0, finer=1),
+            f"{share}, by the paper's method on a small sample",
+            figures(_past_20(f"{penalty}_errors", _PENALTY), "past_20", 0, finer=1),
             differs,
         ),
         Claim(
             "Figures 1c and 6",
-            "The paper's method misleads more with reparametrisation than with the score, points",
+            "Reparametrisation misleads more than the score estimator in the paper's method (percentage points)",
             positive(
-                paired(f"{recipe}_leads", _RECIPE, _RECIPE_SCORE, cell).sort_values(
+                paired(f"{penalty}_leads", _PENALTY, _PENALTY_SCORE, cell).sort_values(
                     "epsilon", ascending=False, kind="stable"
                 ),
                 1,
@@ -151,14 +155,16 @@ def on_loads() -> list[Claim]:
         ),
         Claim(
             "Figures 1c and 6",
-            "So does the projected method, on all windows",
+            "Reparametrisation misleads more in the projected method too, on all windows (percentage points)",
             positive(paired("authors_electricity_estimators_leads", DEFAULT, _SCORE, cell), 1),
             "Its score estimator has a baseline, which the paper's lacks.",
         ),
         Claim(
             "Figures 1c and 6",
-            "Mean error by our default less that by the paper's method, points",
-            figures(paired(f"{recipe}_leads", DEFAULT, _RECIPE, cell).assign(published=0), "lead", 1, HIGHER),
+            "Our default attack causes a larger mean error than the paper's method (percentage points)",
+            figures(
+                paired(f"{penalty}_leads", DEFAULT, _PENALTY, cell).assign(published=0), "lead", 1, HIGHER
+            ),
             _SEARCH,
         ),
         Claim(
@@ -169,7 +175,7 @@ def on_loads() -> list[Claim]:
         ),
         Claim(
             "Figure 1d",
-            "Under-estimation lowers the 18th hour more than the first, points",
+            "Under-estimation lowers the 18th hour more than the first (percentage points)",
             positive(unpaired(first, attacked, "change"), 1),
         ),
         Claim(
@@ -186,7 +192,7 @@ def on_loads() -> list[Claim]:
         ),
         Claim(
             "Appendix C.4",
-            "The first less the second, points",
+            "Under-estimation exceeds over-estimation (percentage points)",
             positive(unpaired(under, over, "error"), 1),
             differs,
         ),
@@ -207,11 +213,9 @@ def costs() -> list[Claim]:
         ("Minutes to attack one model's test year", year, 24 * 60),
         ("Minutes to attack 256 electricity windows", loads, 3 * 60),
     ]
-    return [
+    claims = [
         Claim("Section 5", what, figures(exact(seconds / 60, theirs), "value", 0, LOWER, finer=2), reason)
         for what, seconds, theirs in times
-    ] + [
-        Claim(
-            "Section 5", "Minutes to train a price model", below(exact(training / 60, 60), "value", 2), reason
-        )
     ]
+    trained = below(exact(training / 60, 60), "value", 2)
+    return [*claims, Claim("Section 5", "Minutes to train a price model", trained, reason)]

@@ -7,7 +7,7 @@ from advbook.studies.prices.forecast_quality import OURS
 from advbook.studies.scorecard.stored import exact, paired, select
 from advbook.studies.scorecard.verdicts import HIGHER, LOWER, Claim, figures, not_negative, positive
 
-NEW_PRICES = "We know of no cause but that the prices are a later download, and the models trained anew."
+NEW_PRICES = "The only causes that we know of are a later download of the prices, and retrained models."
 _CELL = "h = {h}, k = {k}"
 
 
@@ -81,9 +81,9 @@ def skill() -> list[Claim]:
     ours, claims = results.read("samples_skill"), []
     for where, table in (("Table 2", published.skill_summary()), ("Table 3", published.skill())):
         for (model, samples), cells in table.merge(ours).groupby(["model", "samples"], sort=False):
-            what = f"RPS of the {model}" + f" with {samples:,} sample{'s' * int(samples > 1)}" * (
-                model == OURS
-            )
+            what = f"RPS of the {model}"
+            if model == OURS:
+                what += f" with {samples:,} samples" if samples > 1 else " with 1 sample"
             judged = figures(select(cells, "{statistic}"), "rps", 3, LOWER * (samples > 1))
             claims.append(Claim(where, what, judged, NEW_PRICES))
     fewer, more = (
@@ -99,7 +99,7 @@ def skill() -> list[Claim]:
         ),
         Claim(
             "Appendix C.2",
-            "It is the same with 100,000, to three digits",
+            "The RPS with 100,000 samples equals that with 10,000, to three digits",
             figures(more.assign(published=0), "lead", 3, finer=1),
         ),
     ]

@@ -32,7 +32,7 @@ def paired(
 
 
 def unpaired(first: pd.DataFrame, second: pd.DataFrame, value: str) -> pd.DataFrame:
-    """The difference of two figures that were not paired, with the errors added in squares."""
+    """The difference of two figures that were not paired, with the errors added in quadrature."""
     (a, a_error), (b, b_error) = (
         (rows[value].to_numpy(), (rows["high"] - rows["low"]).to_numpy() / 2) for rows in (first, second)
     )
@@ -46,7 +46,7 @@ def exact(value: float, stated: float) -> pd.DataFrame:
 
 
 def crossing(curve: pd.DataFrame, value: str, level: float) -> pd.DataFrame:
-    """The least `epsilon` at which the `value`, and each end of its interval, falls to `level`, by straight lines."""
+    """The least `epsilon` at which the `value`, and each end of its interval, falls to `level`, interpolated."""
     curve, found = curve.sort_values("epsilon"), {}
     for column in (value, "low", "high"):
         above, budgets = curve[column].to_numpy() - level, curve["epsilon"].to_numpy()

@@ -54,7 +54,7 @@ def not_negative(table: pd.DataFrame, digits: int) -> pd.DataFrame:
 
 
 def below(table: pd.DataFrame, value: str, digits: int) -> pd.DataFrame:
-    """Judge `published` as an upper bound. To stay under it is what was claimed, and beats nothing."""
+    """Judge `published` as an upper bound. Staying under it reproduces the claim, and never beats it."""
     finding = np.where(table["high"] < table["published"], REPRODUCED, "higher")
     return _cells(table, value, digits, [f"under {one:,g}" for one in table["published"]], finding)
 
@@ -80,7 +80,7 @@ class Claim:
         return BEATEN if (self.cells["verdict"] == BEATEN).mean() >= 0.5 else REPRODUCED
 
     def row(self) -> dict[str, str]:
-        """The claim on one line. Of several cells it shows the first with its verdict, and counts them all."""
+        """The claim on one line. Of several cells, it shows the first that has its verdict and counts all."""
         first = self.cells[self.cells["verdict"] == self.verdict].iloc[0]
         notes = [self.reason] * (self.verdict != REPRODUCED)
         if len(self.cells) > 1:

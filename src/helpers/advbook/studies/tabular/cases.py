@@ -83,12 +83,12 @@ class Case:
         self, model: tabular.Classifier, epsilons: Any = BUDGET, **options: Any
     ) -> tabular.AttackResult:
         """Attack the victims. `options` go to `tabular.attack`."""
-        options |= {"seed": self.run.seed, "device": self.run.device}
+        options |= self.run.options
         return tabular.attack(model, self.victims, self.data.labels, self.schema, epsilons, **options)
 
 
 def cases(run: Run) -> list[Case]:
-    """The loans and then the web addresses. With no network and no `data_dir`, the embedded loans alone."""
+    """The LCLD loans and the URL data. The quick profile with no `data_dir` has only the embedded loans."""
     if run.profile == "quick" and not run.folder:
         return [Case(load_embedded_loans(), run)]
     return [Case(load(run.folder), run) for load in (load_lcld, load_phishing)]

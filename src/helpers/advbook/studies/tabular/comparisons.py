@@ -1,4 +1,4 @@
-"""Attacks against one another, their parts, their budgets, and training against them.
+"""Comparisons of the tabular attacks: with each other, by ablation, by budget, and after adversarial training.
 
 Every robust accuracy is in percent of the valid victims, with a 95% Wilson interval.
 """
@@ -23,6 +23,7 @@ ABLATIONS = {
     "no step adaptation": tabular.CAPGD(rho=0),
     "no random start": tabular.CAPGD(starts=1),
 }
+CATEGORY_BUDGET = 1.5  # just above the √2 that a change of category costs
 KEYS = ["data", "model", "epsilon"]
 
 
@@ -61,7 +62,7 @@ def _outcomes(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) 
 
 
 def outcomes(case: Case, epsilons: Sequence[float] = (BUDGET,)) -> pd.DataFrame:
-    """For each of the poster's models, budget and valid victim: does it stand, clean and under each attack?"""
+    """By model of the poster, budget and valid victim: is it classified correctly, clean and under each attack?"""
     return _each_model(_outcomes, [case], POSTER_MODELS, epsilons)[[*KEYS, "row", "clean", *ATTACKS]]
 
 
@@ -78,6 +79,15 @@ def summary(outcomes: pd.DataFrame) -> pd.DataFrame:
         for key, group in outcomes.groupby(KEYS, sort=False)
         for attack in ("clean", *ATTACKS)
     )
+
+
+def all_attacks(cases: Iterable[Case]) -> pd.DataFrame:
+    """The `summary` of every attack on every model. Where a category may change, also at a budget that lets it."""
+    tables = []
+    for case in cases:
+        switchable = any(feature.values and feature.mutable for feature in case.schema.features.values())
+        tables.append(outcomes(case, [BUDGET, CATEGORY_BUDGET] if switchable else [BUDGET]))
+    return summary(pd.concat(tables))
 
 
 def overlap(outcomes: pd.DataFrame, attacks: Sequence[str]) -> pd.Series:
@@ -102,9 +112,9 @@ def ablation(cases: Iterable[Case]) -> pd.DataFrame:
 
 def _curves(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) -> pd.DataFrame:
     return pd.DataFrame(
-        {"attack": attack, "epsilon": epsilon} | share(standing)
+        {"attack": attack, "epsilon": epsilon} | share(robust)
         for attack, method in (("CAPGD", "capgd"), ("auto", "auto"))
-        for epsilon, standing in robust_rows(case.attack(model, epsilons, method=method)).groupby("epsilon")
+        for epsilon, robust in robust_rows(case.attack(model, epsilons, method=method)).groupby("epsilon")
     )
 
 
@@ -113,14 +123,14 @@ def curves(cases: Iterable[Case], models: Iterable[str], epsilons: Sequence[floa
     return _each_model(_curves, cases, models, epsilons).drop(columns="training")
 
 
-def _entry(case: Case, model: tabular.Classifier) -> pd.DataFrame:
-    standing = robust_rows(case.attack(model, [0, BUDGET]))
-    return pd.DataFrame([case.quality(model) | {"clean": 100 * standing[0].mean()} | share(standing[BUDGET])])
+def _leaderboard_row(case: Case, model: tabular.Classifier) -> pd.DataFrame:
+    robust = robust_rows(case.attack(model, [0, BUDGET]))
+    return pd.DataFrame([case.quality(model) | {"clean": 100 * robust[0].mean()} | share(robust[BUDGET])])
 
 
 def leaderboard(cases: Iterable[Case]) -> pd.DataFrame:
-    """Each model's quality on all test rows, and its accuracy on the victims before and after the default."""
-    return _each_model(_entry, cases, MODELS, trainings=TRAININGS)
+    """Each model's quality on all test rows, and its accuracy on the victims before and after the default attack."""
+    return _each_model(_leaderboard_row, cases, MODELS, trainings=TRAININGS)
 
 
 def readable(leaderboard: pd.DataFrame) -> pd.DataFrame:

@@ -1,4 +1,4 @@
-"""The exact answer under an L-infinity budget, as a yardstick for the attacks."""
+"""The attacks against the exact answer, which a solver finds under an L-infinity budget."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -12,7 +12,7 @@ from advbook.studies.tabular.cases import Case
 ATTACKS = ("LowProFool", "CPGD", "CAPGD", "MOEVA", "auto")
 
 
-def yardstick(
+def against_solver(
     model: Any,
     rows: pd.DataFrame,
     labels: pd.Series,
@@ -21,11 +21,11 @@ def yardstick(
     seconds: float,
     **options: Any,
 ) -> pd.DataFrame:
-    """Counts of valid rows for each budget and `attack`, one of which is the solver. It gets no help from the others.
+    """Counts of valid rows for each budget and `attack`. The solver is one of the attacks, and works unaided.
 
-    `misclassified`, `broken` (by any of them), `proved_safe` and `undecided` add up to `victims`. The attack breaks
-    `found` rows, of which the solver also breaks `found_of_solvers`, and has proved `contradictions` safe.
-    `options` are `seed` and `device`.
+    `misclassified`, `broken` (by any attack), `proved_safe` and `undecided` add up to `victims`. The solver breaks
+    `solvers` rows. This attack breaks `found` rows: `found_of_solvers` of the solver's, and `contradictions` that
+    the solver proved safe. `options` are `seed` and `device`.
     """
     problem = model, rows, labels, schema, epsilons
     exact = tabular.prove(*problem, seconds=seconds, first=None, **options).table
@@ -59,7 +59,7 @@ def yardstick(
 def on_victims(
     case: Case, models: Mapping[str, tabular.Classifier], epsilons: Sequence[float]
 ) -> pd.DataFrame:
-    """`yardstick` for each `model` on the first victims: 20 with 1 second each, or for `paper` 100 with 20."""
+    """`against_solver` for each `model` on the first victims: 20 with 1 second each, or for `paper` 100 with 20."""
     return case.run.table(
         Task(_of_case, case, model, epsilons).labelled(model=name) for name, model in models.items()
     )
@@ -68,7 +68,7 @@ def on_victims(
 def _of_case(case: Case, model: tabular.Classifier, epsilons: Sequence[float]) -> pd.DataFrame:
     count, seconds = case.run.size(quick=(20, 1), paper=(100, 20))
     rows = case.victims.head(count)
-    return yardstick(model, rows, case.data.labels, case.schema, epsilons, seconds, **case.run.options)
+    return against_solver(model, rows, case.data.labels, case.schema, epsilons, seconds, **case.run.options)
 
 
 def readable(table: pd.DataFrame) -> pd.DataFrame:

@@ -30,7 +30,7 @@ _LEADERBOARD = [
 ]
 
 
-def published() -> pd.DataFrame:
+def leaderboard() -> pd.DataFrame:
     """By data, model and training: `accuracy` on all test rows, and on the victims `clean` and under `caa`."""
     table = pd.DataFrame(_LEADERBOARD, columns=["data", "model", "training", "accuracy", "clean", "caa"])
     return table.set_index(["data", "model", "training"])

@@ -67,7 +67,7 @@ def _changes(case: Case, pair: pd.DataFrame) -> pd.DataFrame:
 def example(
     case: Case, model: tabular.Classifier, epsilons: Iterable[float]
 ) -> tuple[pd.DataFrame, pd.Series]:
-    """The riskiest victim that the default breaks at the smallest budget that breaks any.
+    """The riskiest of the victims that the default attack breaks, at the smallest budget that breaks any.
 
     Returns its changed features, the largest change first, and its `row`, its `norm`, its risk `before` and
     `after`, and the three largest changes in `words`.
@@ -86,7 +86,8 @@ def example(
 def least_risk(case: Case, model: tabular.Classifier, row: Any, epsilons: Iterable[float]) -> pd.DataFrame:
     """For each budget, the valid version of the victim `row` with the lowest risk that the default finds.
 
-    An attack stops at its first success. So it gets many copies of the row, each with a `drop` of the log odds to pass.
+    An attack stops at its first success. So it gets many copies of the row, and each counts as broken only once
+    its log odds have fallen by its own `drop`.
     """
     drops, document = np.geomspace(0.005, 10, 128), case.schema.to_dict()
     document["features"]["drop"] = {"type": "real", "min": 0, "max": 11, "mutable": False}
