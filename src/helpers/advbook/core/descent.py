@@ -1,4 +1,4 @@
-"""Projected descent on a ball, for a batch of independent rows."""
+"""Projected gradient descent (PGD) on a ball, for a batch of independent rows."""
 
 import math
 from collections.abc import Callable
@@ -30,19 +30,19 @@ def descend(
     ball: Ball,
     schedule: Schedule,
     constrain: Callable[[Tensor], Tensor],
-    reach: Tensor | float | None = None,
+    scale: Tensor | float | None = None,
 ) -> Tensor:
-    """Walk downhill from `start`, `(rows, coordinates)`, and return the last point.
+    """Minimise a loss from `start`, `(rows, coordinates)`, and return the last point.
 
-    `gradient(point, step)` gives the loss's gradient, or `None` to stop. It sees every point but the last,
-    so it can record the best one. `constrain` maps a point of the ball to one that the problem allows.
-    Steps are shares of `reach`, which is the radius unless given.
+    `gradient(point, step)` gives the loss's gradient, or `None` to stop. `constrain` maps a point of the ball to
+    one that the problem allows. Step lengths are shares of `scale`, which is the radius unless given.
     """
     point, velocity = start, torch.zeros_like(start)
-    reach = radius if reach is None else reach
+    scale = radius if scale is None else scale
     for step in range(schedule.steps):
-        if (slope := gradient(point, step)) is None:
+        if (found := gradient(point, step)) is None:
             break
-        velocity = ball.steepest(slope).add_(velocity, alpha=schedule.momentum)
-        point = constrain(ball.project(point - velocity * (schedule.length(step) * reach), radius))
+        velocity = ball.steepest(found).add_(velocity, alpha=schedule.momentum)
+        point = point - velocity * (schedule.length(step) * scale)
+        point = constrain(ball.project(point, radius))
     return point

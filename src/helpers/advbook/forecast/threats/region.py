@@ -88,7 +88,7 @@ class Region:
         return (tick.new_tensor(moves) * tick).to(delta)
 
     def exact(self, delta: Tensor, budget: float, radius: Tensor, slack: np.ndarray) -> np.ndarray:
-        """A search's winner in float64, discretised, and with the search's rounding error taken out.
+        """A search's solution in float64, discretised, and with the search's rounding error taken out.
 
         `slack` is what rebuilding the values may add to a δ, and `radius` is the `budget` less that.
         """
