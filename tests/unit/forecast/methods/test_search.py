@@ -10,7 +10,7 @@ from advbook.core.errors import InputError
 from advbook.core.seeds import uniform
 from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.objective import Objective
-from advbook.forecast.methods.continuation import continuation, radii
+from advbook.forecast.methods.continuation import radii
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.methods.truncation import memory_length, truncated
 from advbook.forecast.models.base import frozen
@@ -132,19 +132,26 @@ def test_a_gradient_that_is_not_finite_is_refused(function, what):
         )
 
 
-def test_each_window_gets_the_effort_that_its_own_gradient_asks_for(monkeypatch):
+@pytest.mark.parametrize(
+    ("model", "method", "steps"),
+    [
+        (untrained(), forecast.Projected(), 32),
+        (untrained(context=2), forecast.Projected(effort=3), 96),
+        (forecast.Smoothed(untrained(), 0.01), forecast.Projected(), 32),
+        (untrained(preprocessing="standardised"), forecast.Projected(), 64),
+        (linear(horizon=5), forecast.Projected(), 64),
+        (untrained(), forecast.Projected(steps=5, effort=2), 10),
+    ],
+)
+def test_the_effort_follows_what_the_network_reads_of_the_same_prices(model, method, steps, monkeypatch):
     def recorded(problem, sources, budgets, settings):
-        efforts[settings.steps] = problem.batch.labels["series"].tolist()
-        return continuation(problem, sources, budgets, settings)
+        taken.append(settings.steps)
+        return torch.zeros_like(problem.units)[None]
 
-    def reads_the_oldest_value_if_high(paths, history):
-        return paths[..., 0] + history[..., 0] * (history[..., -1] > 500)
-
-    efforts, history = {}, HISTORY * [1, 100, 1]
+    taken = []
     monkeypatch.setattr("advbook.forecast.methods.projected.continuation", recorded)
-    options = {"direction": "up", "epsilons": [0.01], "estimator": "reparametrization"}
-    forecast.attack(forgetting(-2), history, reads_the_oldest_value_if_high, **options)
-    assert efforts == {32: ["S0", "S2"], 64: ["S1"]}
+    forecast.attack(model, HISTORY, GAIN, direction="up", epsilons=[0.01], method=method)
+    assert taken == [steps]
 
 
 def test_plain_pgd_refuses_a_gradient_that_is_zero_or_masked():

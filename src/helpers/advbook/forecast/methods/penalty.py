@@ -14,15 +14,14 @@ from advbook.core.progress import progress
 from advbook.forecast.inference.estimators import Estimator, Pathwise
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.models.forecaster import Forecaster
-from advbook.forecast.models.smoothing import Smoothed
+from advbook.forecast.models.smoothing import unsmoothed
 
 _OPTIMIZERS = {"rmsprop": torch.optim.RMSprop, "adam": torch.optim.Adam}
 
 
 def _scale(problem: Problem) -> Tensor:
     """The paper's `v` for each window, or for an external model the mean absolute value."""
-    model = problem.estimand.model
-    if isinstance(inner := model.model if isinstance(model, Smoothed) else model, Forecaster):
+    if isinstance(inner := unsmoothed(problem.estimand.model), Forecaster):
         return inner.scale(problem.batch)
     size = problem.batch.values.abs().nanmean(-1)
     return torch.where(size > 0, size, 1)

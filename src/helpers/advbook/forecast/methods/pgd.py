@@ -41,10 +41,8 @@ class PGD(Settings):
                     end = self._run(problem, estimator, rows, budgets[index])
                     best.offer(index, rows, end, problem.gain(rows, end))
         found = best.solutions(budgets)
-        if budgets[-1] and len(
-            rows := np.flatnonzero(~found[-1].any(-1).cpu().numpy())
-        ):  # nothing moved these
-            problem[rows].refuse_zero_gradient(estimators)
+        if budgets[-1] and not found[-1].any(-1).all():  # some window did not move
+            problem.refuse_zero_gradient(estimators)
         return found
 
     def _run(self, problem: Problem, estimator: Estimator, rows: np.ndarray, radius: float) -> Tensor:

@@ -25,7 +25,6 @@ from advbook.forecast.threats.region import Region
 from advbook.forecast.threats.threat_model import ThreatModel
 
 _ROUGH_SAMPLES = 16
-_BY_WINDOW = "objective", "threat", "keys", "units", "floor", "clean", "_rough_clean", "side", "distance"
 
 
 class Problem:
@@ -44,7 +43,7 @@ class Problem:
         self.objective, self.threat, self.samples, self.seed = objective, threat, samples, seed
         self.ball, self.constrained = threat.norm.ball, threat.limits.constrain_the_ball
         self.units, self.floor = map(self.batch.values.new_tensor, (threat.units, threat.floor))
-        self.keys, self.responded = self.batch.keys, np.ones(len(targets), bool)
+        self.responded = np.ones(len(targets), bool)
         clean = self._compare(self.rows, self.batch.values, samples)
         refuse_unreliable(clean, objective, 2 * samples)
         self.clean = self._rough_clean = clean.mean[0]
@@ -52,11 +51,6 @@ class Problem:
         if self._rough:
             self._rough_clean = self._compare(self.rows, self.batch.values, _ROUGH_SAMPLES).mean[0]
         self.side, self.distance = np.where(targets < self.clean, -1.0, 1.0), np.abs(targets - self.clean)
-
-    def __getitem__(self, rows: np.ndarray) -> "Problem":
-        part = copy.copy(self)
-        vars(part).update({name: getattr(self, name)[rows] for name in _BY_WINDOW})
-        return part
 
     def unconstrained(self) -> "Problem":
         """The same problem, with no limit but which values may change."""
@@ -107,31 +101,22 @@ class Problem:
         return torch.addcmul(self.batch.values[rows], delta, self.units[rows])
 
     def _compare(self, rows: np.ndarray, history: Tensor, samples: int) -> Estimates:
-        keys = stream(self.keys[rows], self.seed, "compare")
+        keys = stream(self.batch.keys[rows], self.seed, "compare")
         return self.objective[rows].estimate([history], keys, samples, STRATIFIED)
-
-    def raw_gradient(
-        self, estimator: Estimator, rows: np.ndarray, delta: Tensor, samples: int, *step: object
-    ) -> tuple[Tensor, Tensor]:
-        """The statistic `(rows,)` and its gradient in the data's units, on samples of this `step` alone."""
-        keys = stream(self.keys[rows], self.seed, "search", *step)
-        return self.objective[rows].gradient(estimator, self._history(rows, delta), keys, samples)
-
-    def toward_target(self, rows: np.ndarray, raw: Tensor) -> Tensor:
-        """A `raw_gradient` as the gradient of the gain, in the budget's units."""
-        return (raw * self.units[rows] * raw.new_tensor(self.side[rows, None])).nan_to_num_(0, 0, 0)
 
     def gradient(
         self, estimator: Estimator, rows: np.ndarray, delta: Tensor, samples: int, *step: object
     ) -> tuple[Tensor, Tensor]:
-        """The gain `(rows,)` and its gradient, on samples of this `step` alone."""
-        mean, raw = self.raw_gradient(estimator, rows, delta, samples, *step)
-        gain = mean.new_tensor(self.side[rows]) * (mean - mean.new_tensor(self.clean[rows]))
-        return gain, self.toward_target(rows, raw)
+        """The gain `(rows,)` and its gradient in the budget's units, on samples of this `step` alone."""
+        keys = stream(self.batch.keys[rows], self.seed, "search", *step)
+        mean, gradient = self.objective[rows].gradient(estimator, self._history(rows, delta), keys, samples)
+        side = mean.new_tensor(self.side[rows])
+        gradient = (gradient * self.units[rows] * side[:, None]).nan_to_num_(0, 0, 0)
+        return side * (mean - mean.new_tensor(self.clean[rows])), gradient
 
     def value(self, rows: np.ndarray, delta: Tensor, samples: int, *step: object) -> Tensor:
         """The statistic, signed toward the target, on samples of this `step` alone. `delta` need not be allowed."""
-        keys = stream(self.keys[rows], self.seed, "search", *step)
+        keys = stream(self.batch.keys[rows], self.seed, "search", *step)
         mean = self.objective[rows].value(self._history(rows, delta, discretised=False), keys, samples)
         return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf, -np.inf, -np.inf)
 

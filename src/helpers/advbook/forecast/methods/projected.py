@@ -1,9 +1,9 @@
-"""The default attack: PGD with continuation in ε, several starts, and an effort that suits each window."""
+"""The default attack: PGD with continuation in ε, from several starts."""
 
 from dataclasses import dataclass, field, replace
 from typing import Annotated
 
-import numpy as np
+import torch
 from pydantic import Field, InstanceOf
 from torch import Tensor
 
@@ -15,6 +15,9 @@ from advbook.forecast.methods.problem import Problem
 from advbook.forecast.methods.queries.search import challenge
 from advbook.forecast.methods.runs import Gradients
 from advbook.forecast.methods.settings import SearchSettings
+from advbook.forecast.models.base import Model, like
+from advbook.forecast.models.forecaster import Forecaster
+from advbook.forecast.models.smoothing import unsmoothed
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,8 @@ class Projected(Settings):
     beat the result.
 
     Attributes:
-        steps: about how many for each radius at which the gain is not linear. By default 64, and 32 for a window
-            whose gradient shows that the model has forgotten its old values.
+        steps: about how many for each radius at which the gain is not linear. By default 64, and 32 for a model
+            whose network is seen to read changes rather than levels.
         samples: paths behind each gradient. By default 4 to 256, by the estimator and the statistic.
         effort: multiplies the steps.
         settings: all other constants.
@@ -40,40 +43,37 @@ class Projected(Settings):
     def search(
         self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
     ) -> Tensor:
-        found, external = (
-            problem.units.new_zeros(len(budgets), *problem.units.shape),
-            problem.estimand.model.external,
-        )
+        zero, model = torch.zeros_like(problem.units), problem.estimand.model
         if budgets[-1] == 0:
-            return found
-        samples = [self.samples or one.default_samples(problem.estimand) for one in estimators]
-        raw = [
-            problem.raw_gradient(one, problem.rows, found[0], self.settings.clean_samples * count, "clean")[1]
-            for one, count in zip(estimators, samples, strict=True)
-        ]
-        clean = [problem.toward_target(problem.rows, one) for one in raw]
-        if not external:
-            problem.refuse_zero_gradient(estimators, clean)
-        short = self._short_memory(problem, raw[0]) & (not external)
-        for marked, settings in ((short, self.settings.short_memory()), (~short, self.settings)):
-            if len(rows := np.flatnonzero(marked)):
-                part, settings = (
-                    problem[rows],
-                    replace(settings, steps=self.effort * (self.steps or settings.steps)),
-                )
-                sources = list(map(Gradients, estimators, samples, (one[rows] for one in clean)))
-                free = continuation(part.unconstrained(), sources, budgets, settings)
-                found[:, rows] = (
-                    constrained(part, sources, budgets, settings, free) if part.constrained else free
-                )
-        if external:
-            effort = self.effort * (self.steps or self.settings.steps) / self.settings.steps
-            return challenge(problem, budgets, found, max(effort, 1))
-        return found
+            return zero[None]
+        usual = self.settings.lighter() if _reads_changes(model) else self.settings
+        settings, sources = replace(usual, steps=self.effort * (self.steps or usual.steps)), []
+        for estimator in estimators:
+            samples = self.samples or estimator.default_samples(problem.estimand)
+            _, clean = problem.gradient(
+                estimator, problem.rows, zero, settings.clean_samples * samples, "clean"
+            )
+            sources.append(Gradients(estimator, samples, clean))
+        if not model.external:
+            problem.refuse_zero_gradient(estimators, [source.clean for source in sources])
+        found = continuation(problem.unconstrained(), sources, budgets, settings)
+        if problem.constrained:
+            found = constrained(problem, sources, budgets, settings, found)
+        return (
+            challenge(problem, budgets, found, max(settings.steps / usual.steps, 1))
+            if model.external
+            else found
+        )
 
-    def _short_memory(self, problem: Problem, gradient: Tensor) -> np.ndarray:
-        """Which windows' oldest readings hold a negligible share of the squared `gradient`."""
-        present = problem.batch.domain.movable(problem.threat.clean)
-        energy = np.where(present, gradient.double().square().cpu().numpy(), 0)
-        old = present.cumsum(-1) <= np.ceil(self.settings.old_lags * present.sum(-1, keepdims=True))
-        return (energy * old).sum(-1) < self.settings.old_energy * energy.sum(-1)
+
+def _reads_changes(model: Model) -> bool:
+    """Whether a level shift of the older values changes just one of the network's inputs.
+
+    If it changes more, the forecast rests on many old values at once, and PGD takes longer to converge.
+    """
+    if not isinstance(inner := unsmoothed(model), Forecaster):
+        return False
+    histories = like(inner).new_ones(2, max(inner.context, 4))
+    histories[1, : histories.shape[1] // 2] = 2
+    clean, shifted = inner.preprocessing.inputs(histories, inner.preprocessing.anchor(histories))
+    return int((clean != shifted).sum()) == 1

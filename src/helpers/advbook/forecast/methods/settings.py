@@ -33,8 +33,6 @@ class SearchSettings(Settings):
     Attributes:
         steps: the effort at one radius. Each stage takes a share of it.
         thorough: try ramps wherever the gain is not linear, and restart at the largest radius.
-        old_lags, old_energy: a window has a short memory if the oldest `old_lags` of its readings hold less than
-            `old_energy` of its squared gradient. It then converges sooner, and is searched with `short_memory()`.
         first_radius: the radii start at this or below, under a relative or a scaled norm. Further out, a search
             may find only saturation.
         below_least_budget: they also start this many times below the least budget.
@@ -67,8 +65,6 @@ class SearchSettings(Settings):
 
     steps: Count = 64
     thorough: Flag = True
-    old_lags: Positive = 0.25
-    old_energy: NonNegative = 0.01
     first_radius: Positive = 0.1
     below_least_budget: Positive = 3
     least_growth: Positive = 1.4
@@ -104,8 +100,8 @@ class SearchSettings(Settings):
     averaging: Positive = 0.5
     scan_sizes: tuple[float, ...] = (1, 0.3)
 
-    def short_memory(self) -> "SearchSettings":
-        """Half the steps and fewer starts, which cost such a window about 1% of its gain."""
+    def lighter(self) -> "SearchSettings":
+        """Half the steps and fewer starts, for a model that reads changes rather than levels."""
         return replace(
             self,
             steps=max(self.steps // 2, 1),

@@ -88,3 +88,8 @@ class Smoothed(Model):
         own = self.model.sampling.noise(u[..., : self.horizon].flatten(0, 1)[:, None])
         paths = simulate(encoded, own).reshape(windows, samples, self.horizon)
         return paths * torch.exp(-noise[..., -1:]) if self.domain == PRICES else paths
+
+
+def unsmoothed(model: Model) -> Model:
+    """The model inside a smoothed one, or `model` itself."""
+    return model.model if isinstance(model, Smoothed) else model
