@@ -1,4 +1,4 @@
-"""A user's model, named on the command line."""
+"""Loading a user's model from its name, `module:function`."""
 
 import importlib
 import os

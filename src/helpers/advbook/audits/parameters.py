@@ -1,11 +1,13 @@
 """Checks of the parameters that both audits take. None of them needs the data or the model."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
+import pandas as pd
 from pydantic import Field
 
+from advbook.core.budgets import checked_budgets
 from advbook.core.checks import Positive, check
 from advbook.core.errors import InputError, choose
 
@@ -19,11 +21,11 @@ def checked_budget(value: object, largest: float, name: str = "budget") -> float
     return budget
 
 
-def checked_curve(epsilons: Sequence[float], most: int, largest: float) -> list[float]:
-    """The budgets of the report's curve, of which there may be `most`."""
-    if len(epsilons) > most:
-        raise InputError(f"epsilons has {len(epsilons)} budgets, and the limit is {most}.")
-    return [checked_budget(epsilon, largest, "Each of epsilons") for epsilon in epsilons]
+def checked_curve(epsilons: float | Iterable[float], most: int, largest: float) -> list[float]:
+    """The budgets of the report's curve in rising order, of which there may be `most`. One may be 0."""
+    if len(budgets := checked_budgets(epsilons)) > most:
+        raise InputError(f"epsilons has {len(budgets)} budgets, and the limit is {most}.")
+    return [budget and checked_budget(budget, largest, "Each of epsilons") for budget in budgets]
 
 
 def chosen_defences(defences: str | Sequence[str] | None, known: Collection[str]) -> list[str]:
@@ -35,10 +37,10 @@ def chosen_defences(defences: str | Sequence[str] | None, known: Collection[str]
 
 
 def file_options(data: object, **options: Any) -> dict[str, Any]:
-    """The reader's `options`. They are refused where `data` is not a path, since they would have no effect."""
+    """Check `data`, and return the reader's `options`. With a DataFrame they would have no effect."""
+    if not isinstance(data, str | Path | pd.DataFrame | None):
+        raise InputError(f"data must be the path of a table, or a DataFrame, not {type(data).__name__}.")
     given = [name for name, value in options.items() if value is not None]
     if given and not isinstance(data, str | Path):
-        raise InputError(
-            f"{given[0]} says how to read a file. Set data to its path, or leave {given[0]} out."
-        )
+        raise InputError(f"{given[0]} says how to read a file, so data must be a path.")
     return options

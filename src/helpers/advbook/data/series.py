@@ -9,9 +9,9 @@ from advbook.core.checks import checked
 from advbook.core.errors import InputError
 from advbook.core.names import Name, name_key
 from advbook.data.parsing import grids
-from advbook.data.parsing.cells import find_columns, read_cells
-from advbook.data.parsing.numbers import Written, as_text
-from advbook.data.parsing.spellings import folded, refuse_two_spellings
+from advbook.data.parsing.cells import find_columns, quoted, read_cells, unused_columns
+from advbook.data.parsing.numbers import TextColumn, as_text
+from advbook.data.parsing.spellings import refuse_two_spellings, spelling_keys
 from advbook.data.parsing.times import formats, read_times
 
 _TIME_NAMES = ("ds", "timestamp", "datetime", "date", "time")
@@ -51,26 +51,23 @@ def read_series(
     """
     cells = read_cells(path, sheet, decimal, encoding)
     frame, notes = cells.frame, list(cells.notes)
-    clock = find_columns(frame, time, "time") if time else _time_columns(frame)
-    times = read_times(_joined(frame[clock], " "), date_format)
-    others = [name for name in frame if name not in clock and name != "unnamed"]
+    time_columns = find_columns(frame, time, "time") if time else _time_columns(frame)
+    times = read_times(_joined(frame[time_columns], " "), date_format)
+    others = [name for name in frame if name not in time_columns and name != "unnamed"]
     values = find_columns(others, value, "value") if value else []
     rest = frame[[name for name in others if name not in values]]
     keys = find_columns(rest, series, "series") if series else _series_columns(rest, times, len(others))
     values = values or _value_columns(rest.drop(columns=keys), keys)
     if keys and len(values) != 1:
-        raise InputError(
-            f"The column {keys[0]!r} names the series. Set value to the one column of readings, among "
-            f"{', '.join(map(repr, values[:30]))}."
-        )
-    if unused := [name for name in frame if name not in {*clock, *keys, *values}]:
-        notes.append(f"Columns not used: {', '.join(unused[:30])}{', …' * (len(unused) > 30)}.")
-    notation, advice = cells.notation(values), ", or set value to the columns of readings"
-    readings = pd.DataFrame({name: notation.numbers(name, advice) for name in values}).astype("float64")
+        fault = f"The column {keys[0]!r} names the series."
+        raise InputError(f"{fault} Set value to the one column of readings, among {quoted(values)}.")
+    notes += unused_columns([name for name in frame if name not in {*time_columns, *keys, *values}])
+    reader, advice = cells.number_reader(values), ", or set value to the columns of readings"
+    readings = pd.DataFrame({name: reader.numbers(name, advice) for name in values}).astype("float64")
     index = pd.DataFrame({"time": times} | ({"series": _series_names(frame[keys], times)} if keys else {}))
-    readings = _once_each(readings, index, _joined(frame[clock], " "), repeats, notes)
+    readings = _without_repeats(readings, index, _joined(frame[time_columns], " "), repeats, notes)
     if keys:
-        grids.within(path, "times by series", index.nunique().prod(), grids.MAX_CELLS)
+        grids.check_size(path, "times by series", index.nunique().prod(), grids.MAX_CELLS)
         readings = readings[values[0]].unstack("series").sort_index(axis=1)
     readings = readings.sort_index().set_axis(pd.Index(readings.columns.tolist(), name="series"), axis=1)
     readings.attrs = {"notes": notes}
@@ -93,15 +90,12 @@ def _time_columns(frame: pd.DataFrame) -> list[str]:
         or [names[name] for name in _STEP_NAMES[-2:] if name in names]
     )
     if len(found) != 1:
-        raise InputError(
-            "Set time to the column of dates or step numbers, among "
-            f"{', '.join(map(repr, (found or list(frame))[:30]))}."
-        )
+        raise InputError(f"Set time to the column of dates or step numbers, among {quoted(found or frame)}.")
     return found
 
 
 def _is_numeric(column: pd.Series) -> bool:
-    written = Written(column.iloc[:1000])
+    written = TextColumn(column.iloc[:1000])
     return bool(2 * written.numeric.sum() >= written.present.sum())
 
 
@@ -118,14 +112,14 @@ def _series_columns(rest: pd.DataFrame, times: pd.Series, others: int) -> list[s
     return words
 
 
-def _is_words(column: pd.Series) -> bool:
+def _has_only_words(column: pd.Series) -> bool:
     if column.dtype.kind in "fiu":
         return False
-    return not as_text(column).str.contains(r"\d").any() and bool(Written(column).present.any())
+    return not as_text(column).str.contains(r"\d").any() and bool(TextColumn(column).present.any())
 
 
 def _value_columns(rest: pd.DataFrame, keys: list[str]) -> list[str]:
-    left = [name for name, column in rest.items() if not _is_words(column)]
+    left = [name for name, column in rest.items() if not _has_only_words(column)]
     if not left:
         raise InputError("The file has no column of readings beside its times and names.")
     return ([name for name in left if name_key(name) == "y"] if keys else []) or left
@@ -137,12 +131,12 @@ def _series_names(keys: pd.DataFrame, times: pd.Series) -> pd.Series:
             raise InputError(f"Column {name!r} is empty in row {blank.idxmax()}. Name that row's series.")
     names = as_text(_joined(keys, " / "))
     # Two spellings that both have a reading at one time are two series.
-    if pd.MultiIndex.from_arrays([folded(names), times]).is_unique:
+    if pd.MultiIndex.from_arrays([spelling_keys(names), times]).is_unique:
         refuse_two_spellings(names)
     return names
 
 
-def _once_each(
+def _without_repeats(
     readings: pd.DataFrame, index: pd.DataFrame, written: pd.Series, repeats: Repeats | None, notes: list[str]
 ) -> pd.DataFrame:
     """`readings` under `index`, with the rows that share an entry combined as the user asked."""
@@ -155,7 +149,7 @@ def _once_each(
         whose = f" for the series {index.at[row, 'series']!r}" if "series" in index else ""
         raise InputError(
             f"Column {written.name!r} has {str(written[row])!r}{whose} in row {first} and again in row {row}. "
-            f"Set repeats to {', '.join(map(repr, get_args(Repeats)))} to combine such rows, or set series to the "
+            f"Set repeats to {quoted(get_args(Repeats))} to combine such rows, or set series to the "
             "columns that tell them apart."
         )
     notes.append(f"Rows that repeat a time, combined by {repeats!r}: {again.sum():,}.")

@@ -8,9 +8,9 @@ import pandas as pd
 
 from advbook.core.names import name_key
 from advbook.data.parsing.cells import read_cells
-from advbook.data.parsing.numbers import Notation, Written
+from advbook.data.parsing.numbers import NumberReader, TextColumn
 
-_MOST_CODES = 12  # numbers of so few kinds, beside words, are the codes of a category: 1, 2, 3, "4 or more"
+_MOST_CODES = 12  # up to this many distinct numbers beside words are a category: 1, 2, 3, "4 or more"
 _LEAST_REFERENCES = 5
 
 
@@ -44,35 +44,35 @@ def read_table(
     table, numeric = cells.frame, set(map(name_key, numbers))
     read = set(map(name_key, table if only is None else only)) - set(map(name_key, text))
     if not cells.typed:
-        notation = cells.notation(name for name in table if name_key(name) in read)
-        typed = {name: _typed(notation, name, name_key(name) in numeric) for name in notation.written}
-        table = pd.DataFrame({name: typed[name] if name in typed else _words(table[name]) for name in table})
+        reader = cells.number_reader(name for name in table if name_key(name) in read)
+        typed = {name: _converted(reader, name, name_key(name) in numeric) for name in reader.columns}
+        table = pd.DataFrame({n: typed[n] if n in typed else _text_or_nan(table[n]) for n in table})
     table.attrs = {"notes": cells.notes}
     return table
 
 
-def _words(column: pd.Series) -> pd.Series:
+def _text_or_nan(column: pd.Series) -> pd.Series:
     return column.astype(object).where(column != "", np.nan).infer_objects()
 
 
-def _are_references(column: Written) -> bool:
-    """Whether plain digits stand beside references such as "PC 17599", too many to be slips of typing."""
+def _are_references(column: TextColumn) -> bool:
+    """Whether plain digits stand beside references such as "PC 17599", too many to be typing errors."""
     others = column.text[column.present & ~column.numeric].drop_duplicates()
     references = (others.str.contains("[A-Z]") & others.str.contains(r"\d\d")).sum()
     enough = references >= max(_LEAST_REFERENCES, len(others) / 2, column.text.nunique() / 50)
     return bool(enough and column.text[column.numeric].str.isdigit().all())
 
 
-def _typed(notation: Notation, name: str, is_number: bool) -> pd.Series:
-    column = notation.written[name]
+def _converted(reader: NumberReader, name: str, is_number: bool) -> pd.Series:
+    column = reader.columns[name]
     present, numeric, lower = column.present, column.numeric, column.text.str.lower()
     if present.any() and lower[present].isin(["true", "false"]).all():
         truth = (lower == "true").astype(bool)
         return truth if present.all() else truth.astype(object).where(present, np.nan)
     if is_number:
-        return notation.numbers(name)
+        return reader.numbers(name)
     is_code = column.text.str.fullmatch(r"0\d+").any()  # such as the postcode 01067
     mostly = 2 * numeric.sum() > present.sum() and column.text[numeric].nunique() > _MOST_CODES
     if not is_code and ((mostly and not _are_references(column)) or numeric[present].all()):
-        return notation.numbers(name, ", or name the column in ignore or as a category of the schema")
-    return _words(column.text)
+        return reader.numbers(name, ", or name the column in ignore or as a category of the schema")
+    return _text_or_nan(column.text)

@@ -38,7 +38,7 @@ def with_a_weak_attack(monkeypatch, finds, **options):
         points = search.clean - search.radius * search.clean.sign()
         rows = (points * search.clean < 0).nonzero()[:, 0]
         rows = rows[: {0.5: finds[search.seed], 5: None}.get(search.radius, 0)]
-        search.offer(rows, points[rows], sign(points[rows]))
+        search.offer(rows, points[rows])
 
     monkeypatch.setattr(tabular.Auto, "run", run)
     options = {"epsilons": [0.3, 0.6, 5], "threshold": 0.4} | options

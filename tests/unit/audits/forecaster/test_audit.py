@@ -213,7 +213,7 @@ def test_one_series_gets_no_nan_in_any_table():
         limits=forecast.Limits(last=1),
         defences="smoothing",
     )
-    for table in (audit.curves, audit.quality.table, audit.defences.verdicts):
+    for table in (audit.curves, audit.quality.table, comparison.verdicts(audit.defences.compared)):
         assert len(table) and "nan" not in table.to_csv(na_rep="nan")
     assert (audit.curves["low"] <= audit.curves["high"]).all()
 

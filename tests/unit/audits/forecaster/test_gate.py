@@ -97,8 +97,8 @@ def test_there_is_no_pass_while_rounds_keep_finding_more():
         )
 
     first = {direction: attack(direction) for direction in ("up", "down")}
-    found = confirm(first, attack, 1, 4.0, pd.Series({"shop": 1.0}), 0)
-    assert [one.effort for one in found.rounds] == list(EFFORTS) and found.unsettled == ["shop"]
+    _, rounds, unsettled = confirm(first, attack, 1, 4.0, pd.Series({"shop": 1.0}), 0)
+    assert [one.effort for one in rounds] == list(EFFORTS) and unsettled == ["shop"]
 
 
 def test_there_is_no_pass_while_the_interval_holds_the_threshold():

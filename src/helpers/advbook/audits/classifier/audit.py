@@ -16,13 +16,12 @@ from advbook.audits.classifier.comparison import EXAMPLES
 from advbook.audits.classifier.confirmation import confirm
 from advbook.audits.classifier.dataset import Dataset, dataset_of
 from advbook.audits.classifier.defences import compare_defences, trained
-from advbook.audits.classifier.findings import MOST_SCORED, Findings
-from advbook.audits.classifier.model import effects, quality_of, restricted_to
-from advbook.audits.classifier.reach import Switches, decisions, is_out_of_reach, least_budgets
+from advbook.audits.classifier.findings import Findings
+from advbook.audits.classifier.model import decisions, effects, quality_of, restricted_to
+from advbook.audits.classifier.reach import is_out_of_reach, least_budgets, try_switches
 from advbook.audits.confirmation import Round
 from advbook.audits.loading import load_named
 from advbook.audits.parameters import Seed, checked_budget, checked_curve, chosen_defences, file_options
-from advbook.core.budgets import checked_budgets
 from advbook.core.checks import Count, Finite, Fraction, Positive, checked
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError
@@ -101,9 +100,7 @@ def audit_classifier(
     resolve_device(device)
     kinds = chosen_defences(defences, EXAMPLES)
     budget = None if budget is None else checked_budget(budget, REACH)
-    epsilons = checked_curve(
-        [epsilon for epsilon in checked_budgets(epsilons) if epsilon], MOST_BUDGETS, REACH
-    )
+    epsilons = checked_curve(epsilons, MOST_BUDGETS, REACH)
     if threshold is not None and not 0 <= threshold <= 1:
         raise InputError(f"threshold must be a share from 0 to 1, such as 0.8 for 80%, not {threshold:g}.")
     if proof_seconds and norm != "linf":
@@ -125,32 +122,31 @@ def audit_classifier(
             dataset = restricted_to(dataset, model, device)
     budget = _budget(dataset.schema, norm, budget, epsilons)
     violations, keys = _violations(dataset), dataset.random_keys(seed)
+    # In the order of their random keys, so that the first rows of any subset are a random sample of it.
     held_out = keys[~violations.any(axis=1)].sort_values(kind="stable").index
     method, training = tabular.Auto(effort, donors=dataset.rows.loc[held_out]), held_out[:0]
     if model is None:
         training, held_out = _split(dataset.labels[held_out], keys[held_out])
         model = trained(dataset, training, seed=seed, device=device)
     with seeded(seed), victim_of(model, dataset.schema, dataset.rows, device, cutoff) as victim:
-        quality = quality_of(victim, dataset, held_out[:MOST_SCORED])
+        quality = quality_of(victim, dataset, held_out)
         if not len(training) and not quality.has_skill:
             raise InputError(
                 f"The model ranks these {quality.rows:,} rows no better than chance (AUC {quality.auc:.2f}), so a "
                 "verdict would mean nothing. Check that it gets its columns in the order and the units that it "
                 f"was trained on, and that its outputs stand for the classes {victim.classes} in that order."
             )
-        dataset = replace(
-            dataset, labels=spelt_as(dataset.labels, victim.classes), notes=[*dataset.notes, *victim.notes]
-        )
+        notes = [*dataset.notes, *victim.notes]
+        dataset = replace(dataset, labels=spelt_as(dataset.labels, victim.classes), notes=notes)
         chosen = _of_class(dataset.labels[held_out], only_class)
         usual = ROWS_WITH_GRADIENTS if victim.has_gradients else ROWS_WITHOUT
         chosen = chosen[: rows or (ROWS_WITH_PROOFS if proof_seconds else usual)].sort_values()
         attacked, labels = dataset.rows.loc[chosen], dataset.labels[chosen]
         problem = model, attacked, labels, dataset.schema, [0, budget, *epsilons]
         options: dict[str, Any] = {"cutoff": cutoff, "device": device}
+        result: tabular.AttackResult
         if proof_seconds:
-            result: tabular.AttackResult = tabular.prove(
-                *problem, seconds=proof_seconds, first=method, seed=seed, **options
-            )
+            result = tabular.prove(*problem, seconds=proof_seconds, first=method, seed=seed, **options)
         else:
             result = tabular.attack(*problem, method=method, norm=norm, seed=seed, **options)
 
@@ -162,36 +158,29 @@ def audit_classifier(
         rounds = list[Round]()
         if threshold is not None and quality.is_informative:
             result, rounds = confirm(result, again, budget, threshold, effort, seed)
-        attacked_as = decisions(victim, dataset.schema, result.adversarial(result.epsilons[-1]))
-        shares = effects(victim, result, labels, budget)
-        switches = Switches.of(victim, dataset.schema, attacked, labels, norm, budget)
-    the_class, defended = None if only_class is None else labels.tolist()[0], pd.DataFrame()
-    if kinds:
-        split = (training, held_out) if len(training) else _split(dataset.labels[held_out], keys[held_out])
-        if not len(training):
-            options["cutoff"] = None  # that of the user's own model says nothing about a network trained here
-        options |= {"budget": budget, "norm": norm, "only_class": the_class, "rows": rows, "seed": seed}
-        defended = compare_defences(dataset, *split, kinds, method=method, **options)
-    return ClassifierAudit(
-        dataset=dataset,
-        result=result,
-        attacked_as=attacked_as,
-        effects=shares,
-        switches=switches,
-        confirmation=rounds,
-        quality=quality,
-        classes=victim.classes,
-        cutoff=cutoff,
-        violations=violations,
-        trained_on=len(training),
-        queries=None if victim.has_gradients else method.most_queries(dataset.schema, norm),
-        norm=norm,
-        budget=budget,
-        threshold=threshold,
-        only_class=the_class,
-        defences=defended,
-        seed=seed,
-    )
+        found = ClassifierAudit(
+            dataset=dataset,
+            result=result,
+            attacked_as=decisions(victim, dataset.schema, result.adversarial(result.epsilons[-1])),
+            effects=effects(victim, result, labels, budget),
+            switches=try_switches(victim, dataset.schema, attacked, labels, norm, budget),
+            confirmation=rounds,
+            quality=quality,
+            classes=victim.classes,
+            cutoff=cutoff,
+            violations=violations,
+            trained_on=len(training),
+            queries=None if victim.has_gradients else method.most_queries(dataset.schema, norm),
+            norm=norm,
+            budget=budget,
+            threshold=threshold,
+            only_class=None if only_class is None else labels.tolist()[0],
+            seed=seed,
+        )
+    if not kinds:
+        return found
+    split = (training, held_out) if len(training) else _split(dataset.labels[held_out], keys[held_out])
+    return replace(found, defences=compare_defences(found, kinds, split, method, rows, device))
 
 
 def _model(model: Any, seed: int) -> Any:
@@ -209,13 +198,12 @@ def _model(model: Any, seed: int) -> Any:
 def _example() -> Dataset:
     loans = load_embedded_loans()
     labels = loans.labels.map({0: "good", 1: "bad"}).rename("outcome")
-    return Dataset(
-        loans.rows, labels, tabular.Schema.read(loans.schema_file), f"an example, {loans.description}"
-    )
+    schema = tabular.Schema.read(loans.schema_file)
+    return Dataset(loans.rows, labels, schema, f"an example, {loans.description}")
 
 
 def _budget(schema: tabular.Schema, norm: str, given: float | None, epsilons: list[float]) -> float:
-    """The budget of the verdict. At one that lets nothing change, every model would look robust."""
+    """The budget of the verdict. It must let some feature change, or every model would look robust."""
     least = least_budgets(schema, norm).min()
     if least == np.inf:
         raise InputError("The schema lets no feature change, so there is nothing to attack.")
@@ -232,7 +220,7 @@ def _violations(dataset: Dataset) -> pd.DataFrame:
     valid = dataset.labels[~failed.any(axis=1)]
     if 2 * len(valid) < len(failed):
         raise InputError(
-            f"Only {len(valid):,} of the {len(failed):,} rows keep to the schema, too few to speak for the rest. "
+            f"Only {len(valid):,} of the {len(failed):,} rows keep to the schema, too few to represent the data. "
             f"{commonest_fault(failed)} Correct the rows or the schema, or leave the feature out."
         )
     if len(valid) < LEAST_ROWS:

@@ -1,4 +1,4 @@
-"""The categories of a user's table, spelt as their model was trained on them."""
+"""Spelling the categories of a user's table as the model saw them in training."""
 
 from typing import Any
 
@@ -18,23 +18,23 @@ PROBED_ROWS, PROBED_STARTS = 128, 8
 
 def text_columns(model: Any, written: pd.DataFrame) -> list[str]:
     """The columns of a file that the model knows as text, even where they look like numbers."""
-    codings = codings_of(model, written).items()
     return [
         name
-        for name, c in codings
-        if c.as_text or (c.stated and any(isinstance(value, str) for value in c.values))
+        for name, coding in codings_of(model, written).items()
+        if coding.as_text or (coding.stated and any(isinstance(value, str) for value in coding.values))
     ]
 
 
-def _variety(model: Any, rows: pd.DataFrame, names: list[str]) -> int:
+def _distinct_outputs(model: Any, rows: pd.DataFrame, names: list[str]) -> int:
     """How many different outputs the columns `names` can cause, or 0 if the model refuses them."""
-    known = {
-        name: spelt_as(rows[name], c.values).isin(c.values) for name, c in codings_of(model, rows).items()
-    }
-    usable = rows.notna().assign(**known) & rows.notna()
-    rows = rows.assign(
-        **{name: rows[name].where(fit, rows[name][fit].iloc[0]) for name, fit in usable.items() if fit.any()}
-    )
+    rows = rows.copy()
+    codings = codings_of(model, rows)
+    for name, column in rows.items():  # replace gaps and unknown values, on which the model may fail
+        usable = column.notna()
+        if name in codings:
+            usable &= spelt_as(column, codings[name].values).isin(codings[name].values)
+        if usable.any():
+            rows[name] = column.where(usable, column[usable].iloc[0])
     try:
         schema = Schema(drafting.features_of(rows))
         encoded = schema.encode(rows[:: -(-len(rows) // PROBED_ROWS)], torch.float64)
@@ -49,33 +49,27 @@ def _variety(model: Any, rows: pd.DataFrame, names: list[str]) -> int:
 
 def as_listed(rows: pd.DataFrame, schema: Schema) -> pd.DataFrame:
     """`rows` with each category spelt as in the schema."""
-    return pd.DataFrame(
-        {
-            name: spelt_as(column, values) if (values := schema.features[name].values) else column
-            for name, column in rows.items()
-        }
-    )
+    listed = {name: feature.values for name, feature in schema.features.items()}
+    return pd.DataFrame({n: spelt_as(rows[n], listed[n]) if listed[n] else rows[n] for n in rows})
 
 
 def with_padding(
     model: Any, rows: pd.DataFrame, written: pd.DataFrame, schema: Schema | None
 ) -> pd.DataFrame:
-    """`rows`, with text as it is `written` in the file where the model was trained on that.
+    """`rows`, with the spaces around text as it is `written` in the file, if the model was trained with them.
 
-    A model that lists no values shows it by its outputs: values that it does not know all have one effect.
+    A model that lists no categories is probed: unknown values all give one output, so the right spelling gives more.
     """
     text = [name for name, column in rows.items() if pd.api.types.infer_dtype(column) == "string"]
-    if not (
-        padded := [
-            name for name in text if (rows[name].fillna("") != written[name].astype(object).fillna("")).any()
-        ]
-    ):
+    as_written = written[text].astype(object).where(written[text].notna(), "")
+    padded = [name for name in text if (rows[name].fillna("") != as_written[name]).any()]
+    if not padded:
         return rows
     stated = [name for name, coding in codings_of(model, written).items() if coding.stated]
     rows = rows.assign(**{name: written[name] for name in padded if name in stated})
     unsure = [name for name in padded if name not in stated]
     other = rows.assign(**{name: written[name] for name in unsure})
-    if not unsure or _variety(model, other, unsure) <= _variety(model, rows, unsure):
+    if not unsure or _distinct_outputs(model, other, unsure) <= _distinct_outputs(model, rows, unsure):
         return as_listed(rows, schema) if schema else rows
     if schema:
         name = unsure[0]

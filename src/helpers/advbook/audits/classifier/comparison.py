@@ -4,6 +4,7 @@ The audit and Chapter 7 both use it.
 """
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -37,19 +38,18 @@ def share(robust: pd.Series) -> dict[str, Any]:
     }
 
 
-def evaluate(
-    correct: pd.Series, attack: Callable[[tabular.Auto], tabular.AttackResult], effort: int = 1
-) -> pd.DataFrame:
-    """One model's rows of a comparison, for an attack at `effort` and one at ten times that.
+def evaluate(correct: pd.Series, attack: Callable[..., Any], method: tabular.Auto) -> pd.DataFrame:
+    """One model's rows of a comparison, for `attack(method=method)` and for ten times its effort.
 
     `accuracy` is the share of `correct`. `clean` and `robust_accuracy` are at the attack's first and last budget.
     """
     _, accuracy, low, high = share(correct).values()
     quality, entries = {"accuracy": accuracy, "accuracy_low": low, "accuracy_high": high}, []
     for factor in EFFORTS:
-        result = attack(tabular.Auto(effort * factor))
+        effort = factor * method.effort
+        result = attack(method=replace(method, effort=effort))
         clean, attacked = (robust_rows(result)[result.epsilons[k]] for k in (0, -1))
-        entries.append(quality | {"clean": 100 * clean.mean(), "effort": effort * factor} | share(attacked))
+        entries.append(quality | {"clean": 100 * clean.mean(), "effort": effort} | share(attacked))
     return pd.DataFrame(entries)
 
 

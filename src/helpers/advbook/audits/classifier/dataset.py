@@ -1,4 +1,4 @@
-"""What a classifier's audit works on: the user's rows and labels, matched to a schema and to their model."""
+"""The data of a classifier's audit: the user's rows and labels, matched to a schema and to the model."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
@@ -12,7 +12,7 @@ from advbook.audits.classifier import categories
 from advbook.core import seeds
 from advbook.core.errors import InputError, model_errors
 from advbook.core.names import name_key
-from advbook.data.parsing.cells import find_column, find_columns
+from advbook.data.parsing.cells import find_column, find_columns, unused_columns
 from advbook.data.parsing.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
 from advbook.tabular.schema import drafting
@@ -36,14 +36,11 @@ class Dataset:
     def random_keys(self, seed: int) -> pd.Series:
         """A random number for each row, from its values alone. Copies of a row share theirs.
 
-        So no copy of a training row is held out, unless the table is so coarse that rows repeat by nature.
+        So no copy of a training row is held out. With under `MANY_DISTINCT_ROWS`, rows repeat by chance, and
+        each copy gets its own number.
         """
-        identity = pd.DataFrame(
-            {
-                name: self.rows[name].astype(str if f.values else float)
-                for name, f in self.schema.features.items()
-            }
-        )
+        types = {name: str if feature.values else float for name, feature in self.schema.features.items()}
+        identity = self.rows[list(types)].astype(types)
         keys = pd.DataFrame({"row": seeds.row_keys(identity), "label": self.labels.astype(str).to_numpy()})
         if keys["row"].nunique() < MANY_DISTINCT_ROWS:
             keys["copy"] = keys.groupby(["row", "label"]).cumcount()
@@ -53,9 +50,7 @@ class Dataset:
 
 def _labels(column: pd.Series) -> pd.Series:
     if (missing := column.isna()).any():
-        raise InputError(
-            f"Column {column.name!r} is empty in row {missing.idxmax()}. Label that row, or remove it."
-        )
+        raise InputError(f"Column {column.name!r} is empty in row {missing.idxmax()}. Label or remove it.")
     if not 2 <= (count := column.nunique()) <= MAX_CLASSES:
         raise InputError(
             f"target is {column.name!r}, which has {count:,} different value(s). It must be a column of "
@@ -81,7 +76,7 @@ def _columns_read(model: Any, schema: tabular.Schema | None) -> list[str]:
 
 
 def _in_order(schema: tabular.Schema, names: list[str]) -> tabular.Schema:
-    """A tensor's columns follow the schema, so it must follow the model."""
+    """The schema in the model's order of columns, since the schema decides the order in the model's tensor."""
     if sorted(names) != sorted(schema.features):
         odd = min(set(names) ^ set(schema.features))
         raise InputError(f"Only one of the schema and the model's feature_names_in_ has {odd!r}.")
@@ -89,10 +84,11 @@ def _in_order(schema: tabular.Schema, names: list[str]) -> tabular.Schema:
     return tabular.Schema({name: document["features"][name] for name in names}, document["constraints"])
 
 
-def _renamed(table: pd.DataFrame, names: Iterable[str], target: str, asker: str) -> pd.DataFrame:
-    found = {find_column(table, name, asker): name for name in names}
+def _renamed(table: pd.DataFrame, names: Iterable[str], target: str, owner: str) -> pd.DataFrame:
+    """The columns that `names` match, under those names. `owner` is whose names they are, for messages."""
+    found = {find_column(table, name, owner): name for name in names}
     if target in found:
-        raise InputError(f"{asker} has {target!r}, the target, as a feature.")
+        raise InputError(f"{owner} has {target!r}, the target, as a feature.")
     return table[[column for column in table if column in found]].rename(columns=found)
 
 
@@ -122,9 +118,8 @@ def _padded(
     order = columns_read(model, rows) or list(rows)
     if written is None or not set(order) <= set(rows):
         return rows
-    padded = categories.with_padding(
-        model, rows[order], _renamed(written, order, "", "The model")[order], schema
-    )
+    written = _renamed(written, order, "", "The model")[order]
+    padded = categories.with_padding(model, rows[order], written, schema)
     return pd.DataFrame({name: padded.get(name, column) for name, column in rows.items()})
 
 
@@ -137,8 +132,6 @@ def dataset_of(
     **file: Any,
 ) -> Dataset:
     """Read the user's table, and fit it to the schema, or draft one. `file` goes to `read_table`."""
-    if not isinstance(data, str | Path | pd.DataFrame):
-        raise InputError(f"data must be the path of a table, or a DataFrame, not {type(data).__name__}.")
     if schema is not None and not isinstance(schema, tabular.Schema):
         schema = tabular.Schema.read(schema)
     if schema is None and isinstance(model, tabular.Classifier):
@@ -176,8 +169,7 @@ def dataset_of(
             refuse_two_spellings(rows[name], ", or give a schema that lists the one to use")
         notes += [f"Column {name!r} was left out, since {why}." for name, why in draft.left_out.items()]
     used = {name_key(name) for name in (*rows, target, *(draft.left_out if draft else ()))}
-    if unused := [name for name in table if name_key(name) not in used]:
-        notes.append(f"Columns not used: {', '.join(unused[:30])}{', …' * (len(unused) > 30)}.")
+    notes += unused_columns([name for name in table if name_key(name) not in used])
     if len(rows) * schema.width > MAX_ENCODED_VALUES:
         raise InputError(
             f"{len(rows):,} rows of {schema.width:,} columns, with one for each value of a category, are past "

@@ -1,69 +1,22 @@
 """What the audit of a classifier found, as tables."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
-from scipy.stats import mannwhitneyu
 
 from advbook import tabular
 from advbook.audits.classifier.dataset import Dataset
+from advbook.audits.classifier.model import Quality
 from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets
 from advbook.audits.confirmation import Round
-from advbook.core.errors import InputError
 from advbook.core.means import wilson
 from advbook.tabular.result import FALLEN
 from advbook.tabular.schema.expressions import columns_read
-
-SIGNIFICANCE, MOST_SCORED = 0.01, 20_000
-
-
-@dataclass(frozen=True)
-class Quality:
-    """The model on held-out rows as they are. `auc` is the mean over the classes, each against the rest."""
-
-    rows: int
-    accuracy: float
-    majority_accuracy: float
-    balanced_accuracy: float
-    auc: float
-    has_skill: bool
-    classes_predicted: int
-
-    @property
-    def is_informative(self) -> bool:
-        """A model that guesses, or always gives one answer, is hard to move and yet not robust."""
-        return self.has_skill and self.classes_predicted > 1
-
-    @classmethod
-    def of(cls, scores: np.ndarray, labels: pd.Series, classes: list[Any]) -> "Quality":
-        """From logits `(rows, classes)`."""
-        truth = np.array([classes.index(label) for label in labels.tolist()])
-        right, ranks = scores.argmax(1) == truth, torch.from_numpy(scores).log_softmax(1).numpy()
-        present, counts = np.unique(truth, return_counts=True)
-        if len(present) < 2:
-            raise InputError(
-                f"Each of the {len(truth):,} valid rows that the model is scored on has the class "
-                f"{classes[present[0]]!r}, so nothing shows whether it tells classes apart."
-            )
-        tests = [
-            mannwhitneyu(ranks[truth == k, k], ranks[truth != k, k], alternative="greater") for k in present
-        ]
-        auc = float(np.mean([test.statistic for test in tests] / (counts * (len(truth) - counts))))
-        chance = min(test.pvalue for test in tests) * (len(present) - 1)
-        return cls(
-            rows=len(truth),
-            accuracy=right.mean(),
-            majority_accuracy=counts.max() / len(truth),
-            balanced_accuracy=float(np.mean([right[truth == k].mean() for k in present])),
-            auc=auc,
-            has_skill=bool(chance < SIGNIFICANCE and auc > 0.5),
-            classes_predicted=len(set(scores.argmax(1))),
-        )
 
 
 def _robust(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
@@ -80,9 +33,9 @@ class Findings:
     dataset: Dataset
     result: tabular.AttackResult
     attacked_as: pd.Series  # the class that the model gives to each row once attacked
-    effects: pd.Series  # each feature's share of what the examples within the budget do to the model
+    effects: pd.Series  # each feature's share of the attack's effect on the model's margin
     switches: Switches
-    confirmation: list[Round]  # empty where no pass was at stake
+    confirmation: list[Round]  # empty without a threshold, or if the first attack already fails it
     quality: Quality
     classes: list[Any]
     cutoff: float | None
@@ -93,8 +46,8 @@ class Findings:
     budget: float
     threshold: float | None
     only_class: Any
-    defences: pd.DataFrame  # by defence and effort, in percent; empty if none was tried
     seed: int
+    defences: pd.DataFrame = field(default_factory=pd.DataFrame)  # by defence and effort, in percent
 
     @cached_property
     def statuses(self) -> pd.DataFrame:
@@ -109,18 +62,18 @@ class Findings:
 
     @cached_property
     def by_class(self) -> pd.DataFrame:
-        """The same for the rows of each true class."""
+        """`robustness` for the rows of each true class."""
         return _robust(self.statuses, ["class", "epsilon"])
 
     @cached_property
     def proofs(self) -> pd.DataFrame:
-        """By budget, how many rows end in each way. Empty if no proofs were asked for."""
+        """By budget, how many rows have each status. Empty if no proofs were asked for."""
         if not isinstance(self.result, tabular.ProofResult):
             return pd.DataFrame()
         return self.result.counts.drop(columns="invalid_input").reset_index()
 
     def at(self, epsilon: float) -> pd.Series:
-        """One budget's line of `robustness`."""
+        """One budget's row of `robustness`."""
         return self.robustness.set_index("epsilon").loc[epsilon]
 
     @property
@@ -130,7 +83,7 @@ class Findings:
 
     @property
     def passed(self) -> bool | None:
-        """Whether the model meets the threshold, if there is one, and a last further attack added nothing."""
+        """None without a threshold. A pass must meet it, and end on a confirmation round that breaks no row."""
         if self.threshold is None:
             return None
         return self.meets_threshold and bool(self.confirmation) and not self.confirmation[-1].added
@@ -143,7 +96,7 @@ class Findings:
 
     @cached_property
     def units(self) -> pd.DataFrame:
-        """What the budget lets each feature do, if it is all spent on that one."""
+        """How far each feature can change, in its own units, if it gets the whole budget."""
         schema, lines = self.dataset.schema, []
         budgets = least_budgets(schema, self.norm)
         out_of_reach = is_out_of_reach(budgets, self.budget)
@@ -153,14 +106,12 @@ class Findings:
             reach = min(self.budget * scale, feature.span)
             reach = math.floor(reach * (1 + 1e-12)) if feature.type == "integer" else reach
             if out_of_reach[name]:
-                reach, words = (
-                    0,
-                    "nothing: it is fixed" if least == np.inf else f"nothing below ε = {least:.3g}",
-                )
+                reach = 0
+                words = "nothing: it is fixed" if least == np.inf else f"nothing below ε = {least:.3g}"
             elif feature.values:
                 reach, words = 1, "any other value"
             else:
-                words = f"± {figure(reach)}"
+                words = f"± {significant(reach)}"
             lines.append((name, feature.type, scale, reach, words))
         return pd.DataFrame(lines, columns=["feature", "type", "scale", "largest_change", "in_words"])
 
@@ -185,7 +136,7 @@ class Findings:
 
     @cached_property
     def features(self) -> pd.DataFrame:
-        """How the examples within the budget use each feature, the most used first.
+        """How much the adversarial examples within `budget` rely on each feature, the most first.
 
         `share` is its part of their effect on the model, `changed` the share of examples that change it, and
         `median_change` the size of those changes in its own units. A category's change has the size 1.
@@ -229,7 +180,7 @@ class Findings:
             changes = []
             for name, size in sizes.loc[row][sizes.loc[row] > 0].items():
                 f, before, after = features[name], self.result.rows.at[row, name], attacked.at[row, name]
-                texts = (before, after) if f.values else _apart(before, after)
+                texts = (before, after) if f.values else _distinguishable(before, after)
                 changes.append((self.effects[name], size / f.unit, f"{name}: {texts[0]} → {texts[1]}"))
             words = [text for *_, text in sorted(changes, reverse=True)]
             more = [f"and {len(words) - 3} more"] * (len(words) > 3)
@@ -239,17 +190,19 @@ class Findings:
 
     @cached_property
     def invalid(self) -> pd.DataFrame:
-        """Each `row` that took no part, with each `check` that it fails."""
+        """Each `row` that breaks the schema, and so was not used, with each `check` that it fails."""
         rows, checks = np.nonzero(self.violations.to_numpy(bool))
         return pd.DataFrame({"row": self.violations.index[rows], "check": self.violations.columns[checks]})
 
 
-def _apart(before: float, after: float) -> tuple[str, str]:
+def _distinguishable(before: float, after: float) -> tuple[str, str]:
     """Two numbers with six digits, or with as many more as it takes to tell them apart."""
-    digits = next((count for count in range(6, 17) if figure(before, count) != figure(after, count)), 17)
-    return figure(before, digits), figure(after, digits)
+    for digits in range(6, 18):
+        if (first := significant(before, digits)) != (second := significant(after, digits)):
+            break
+    return first, second
 
 
-def figure(number: float, digits: int = 3) -> str:
-    """A number to so many significant digits, with its whole part in full."""
+def significant(number: float, digits: int = 3) -> str:
+    """A number to `digits` significant digits, with its whole part in full."""
     return f"{number:,.0f}" if 10 ** (digits - 1) <= abs(number) < 1e15 else f"{number:,.{digits}g}"

@@ -1,16 +1,16 @@
-"""What a classifier's audit asks of the model, beside the attack: its gaps, its quality, and what moves it."""
+"""Measuring an audited classifier: the inputs that it accepts, its accuracy, and each feature's effect on it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import torch
+from scipy.stats import mannwhitneyu
 from torch import Tensor
 
 from advbook import tabular
 from advbook.audits.classifier.dataset import Dataset
-from advbook.audits.classifier.findings import Quality
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
 from advbook.tabular.attacks import EXAMINED_ROWS
@@ -19,11 +19,29 @@ from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.search.state import batch_size
 from advbook.tabular.victims import Victim, refused_gaps, victim_of
 
-MOST_EXPLAINED = 300
+SIGNIFICANCE, MOST_SCORED, MOST_EXPLAINED = 0.01, 20_000, 300
+
+
+@dataclass(frozen=True)
+class Quality:
+    """Scores on clean held-out rows. `auc` is the mean over the classes, each against the rest."""
+
+    rows: int
+    accuracy: float
+    majority_accuracy: float
+    balanced_accuracy: float
+    auc: float
+    has_skill: bool
+    classes_predicted: int
+
+    @property
+    def is_informative(self) -> bool:
+        """A model that guesses, or always gives one answer, is hard to attack without being robust."""
+        return self.has_skill and self.classes_predicted > 1
 
 
 def restricted_to(dataset: Dataset, model: Any, device: str) -> Dataset:
-    """`dataset` with only the gaps that `model` can do without, and the numeric codes that it knows."""
+    """`dataset` with a schema that allows only the missing values and the numeric codes that `model` accepts."""
     encoded = dataset.schema.encode(dataset.rows, torch.float64)
     with victim_of(model, dataset.schema, dataset.rows, device) as victim:
         refused = refused_gaps(victim, dataset.schema, encoded[dataset.schema.valid(encoded)])
@@ -37,16 +55,24 @@ def restricted_to(dataset: Dataset, model: Any, device: str) -> Dataset:
     return replace(dataset, schema=tabular.Schema(**document), notes=[*dataset.notes, note])
 
 
-def _scored(victim: Victim, schema: tabular.Schema, encoded: Tensor) -> Tensor:
-    return torch.cat([victim(batch.to(victim.device)).cpu() for batch in encoded.split(batch_size(schema))])
+def in_batches(victim: Victim, schema: tabular.Schema, encoded: Tensor, decide: bool = False) -> Tensor:
+    """The logits of the rows or, if it is to `decide`, the position of the class that the model predicts."""
+    call = victim.predict if decide else victim
+    return torch.cat([call(batch.to(victim.device)).cpu() for batch in encoded.split(batch_size(schema))])
+
+
+def decisions(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> pd.Series:
+    """Each row's class, as the model's own `predict` gives it."""
+    positions = in_batches(victim, schema, schema.encode(rows, torch.float64), decide=True)
+    return pd.Series(pd.Index(victim.classes)[positions.numpy()], rows.index)
 
 
 def quality_of(victim: Victim, dataset: Dataset, index: pd.Index) -> Quality:
-    """Examine the model on the rows `index`, and score it."""
-    rows = dataset.rows.loc[index]
-    encoded = dataset.schema.encode(rows, torch.float64)
+    """Run the victim's checks on the first `MOST_SCORED` rows of `index`, and score it on them."""
+    index = index[:MOST_SCORED]
+    encoded = dataset.schema.encode(dataset.rows.loc[index], torch.float64)
     victim.examine(encoded[:EXAMINED_ROWS].to(victim.device))
-    scores = _scored(victim, dataset.schema, encoded).numpy()
+    scores = in_batches(victim, dataset.schema, encoded).numpy()
     undefined = (np.isnan(scores) | np.isposinf(scores)).any(1)
     if undefined.any():
         raise InputError(f"The model's output for row {index[undefined][0]} is not finite.")
@@ -56,19 +82,41 @@ def quality_of(victim: Victim, dataset: Dataset, index: pd.Index) -> Quality:
             f"Column {labels.name!r} has {labels[unknown].tolist()[0]!r} in row {unknown.idxmax()}, but the model's "
             f"classes are {victim.classes}. Give it an attribute classes_ with the class of each output."
         )
-    return Quality.of(scores, labels[index], victim.classes)
+    return _quality(scores, class_positions(labels[index].to_numpy(), victim.classes), victim.classes)
+
+
+def _quality(scores: np.ndarray, truth: np.ndarray, classes: list[Any]) -> Quality:
+    """From logits `(rows, classes)`, and the position of each row's true class."""
+    right, ranks = scores.argmax(1) == truth, torch.from_numpy(scores).log_softmax(1).numpy()
+    present, counts = np.unique(truth, return_counts=True)
+    if len(present) < 2:
+        raise InputError(
+            f"Each of the {len(truth):,} valid rows that the model is scored on has the class "
+            f"{classes[present[0]]!r}, so nothing shows whether it tells classes apart."
+        )
+    tests = [mannwhitneyu(ranks[truth == k, k], ranks[truth != k, k], alternative="greater") for k in present]
+    auc = float(np.mean([test.statistic for test in tests] / (counts * (len(truth) - counts))))
+    p_value = min(test.pvalue for test in tests) * (len(present) - 1)  # Bonferroni's correction
+    return Quality(
+        rows=len(truth),
+        accuracy=right.mean(),
+        majority_accuracy=counts.max() / len(truth),
+        balanced_accuracy=float(np.mean([right[truth == k].mean() for k in present])),
+        auc=auc,
+        has_skill=bool(p_value < SIGNIFICANCE and auc > 0.5),
+        classes_predicted=len(set(scores.argmax(1))),
+    )
 
 
 def effects(victim: Victim, result: tabular.AttackResult, labels: pd.Series, budget: float) -> pd.Series:
-    """Each feature's mean share of what the examples within `budget` do to the model's margin.
+    """Each feature's mean share of the fall in the model's margin, over the adversarial examples within `budget`.
 
-    A change's effect is the mean of what it does alone, and of what is lost when it alone is undone. Its size
-    would say little: in L-infinity every feature moves by the whole budget.
+    A change's effect is the mean of two ablations: making it alone, and undoing it alone. Its size would say
+    little: in L-infinity every feature moves by the whole budget.
     """
     schema, shares = result.schema, pd.Series(0.0, list(result.schema.features))
-    clean, attacked = (
-        schema.encode(rows, torch.float64) for rows in (result.rows, result.adversarial(budget))
-    )
+    clean = schema.encode(result.rows, torch.float64)
+    attacked = schema.encode(result.adversarial(budget), torch.float64)
     some = schema.change(attacked, clean).any(1).nonzero()[:, 0]
     if not len(some):
         return shares
@@ -76,13 +124,13 @@ def effects(victim: Victim, result: tabular.AttackResult, labels: pd.Series, bud
     truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))[some].repeat(2)
     ends = torch.cat([clean[some], attacked[some]])
     margins = Misclassified(truth).margins
-    swapped, before = ends.roll(len(some), 0), margins(_scored(victim, schema, ends))
+    swapped, before = ends.roll(len(some), 0), margins(in_batches(victim, schema, ends))
     gains = ends.new_zeros((len(some), len(shares)))
     for position, place in enumerate(schema.slices.values()):
         if schema.change(swapped[:, place], ends[:, place]).any():
             mixed = ends.clone()
             mixed[:, place] = swapped[:, place]
-            alone, undone = (margins(_scored(victim, schema, mixed)) - before).chunk(2)
+            alone, undone = (margins(in_batches(victim, schema, mixed)) - before).chunk(2)
             moved = schema.change(swapped[: len(some), place], ends[: len(some), place]).any(1)
             gains[:, position] = (undone - alone).nan_to_num(0, 0, 0).clamp_min(0) * moved
     total = (gains / gains.sum(1, keepdim=True)).nansum(0)

@@ -1,4 +1,4 @@
-"""Which features a budget can move, and what one switch of the others does to the model."""
+"""The features whose smallest change costs more than the budget, and what one such change does to the model."""
 
 import math
 from collections.abc import Iterator
@@ -11,9 +11,10 @@ import torch
 from torch import Tensor
 
 from advbook import tabular
+from advbook.audits.classifier.model import in_batches
 from advbook.tabular.schema import expressions as tree
 from advbook.tabular.schema.frames import class_positions
-from advbook.tabular.search.state import ROUNDING, batch_size
+from advbook.tabular.search.state import ROUNDING
 from advbook.tabular.victims import Victim
 
 
@@ -45,19 +46,8 @@ def least_budgets(schema: tabular.Schema, norm: str) -> pd.Series:
 
 
 def is_out_of_reach(least: Any, budget: float) -> Any:
-    """Which of `least_budgets` are above `budget`, with the room that an attack has for rounding."""
+    """Which of `least_budgets` are above `budget`, with the attack's tolerance for rounding."""
     return least > budget * ROUNDING
-
-
-def _predicted(victim: Victim, schema: tabular.Schema, encoded: Tensor) -> Tensor:
-    batches = encoded.split(batch_size(schema))
-    return torch.cat([victim.predict(batch.to(victim.device)).cpu() for batch in batches])
-
-
-def decisions(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> pd.Series:
-    """Each row's class, by the owner's own call."""
-    positions = _predicted(victim, schema, schema.encode(rows, torch.float64))
-    return pd.Series(pd.Index(victim.classes)[positions.numpy()], rows.index)
 
 
 def _switched(schema: tabular.Schema, name: str, clean: Tensor) -> Iterator[Tensor]:
@@ -72,7 +62,7 @@ def _switched(schema: tabular.Schema, name: str, clean: Tensor) -> Iterator[Tens
 
 @dataclass(frozen=True)
 class Switches:
-    """The mutable features that the budget cannot move.
+    """The mutable features that the budget cannot move. A switch is the smallest change of one of them.
 
     Attributes:
         features: Each `feature`, the `least_budget` that moves it, and the `accuracy_after_switch` when the
@@ -83,29 +73,21 @@ class Switches:
     features: pd.DataFrame
     accuracy: float | None
 
-    @classmethod
-    def of(
-        cls,
-        victim: Victim,
-        schema: tabular.Schema,
-        rows: pd.DataFrame,
-        labels: pd.Series,
-        norm: str,
-        budget: float,
-    ) -> "Switches":
-        """Try every such switch on the valid `rows`."""
-        least, clean = least_budgets(schema, norm), schema.encode(rows, torch.float64)
-        least = least[is_out_of_reach(least, budget) & (least < np.inf)]
-        truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))
-        right = (_predicted(victim, schema, clean) == truth).repeat(len(least), 1)
-        for name, standing in zip(least.index, right, strict=True):
-            for points in _switched(schema, name, clean):
-                if (tried := standing & schema.valid(points)).any():
-                    decided = _predicted(victim, schema, points[tried])
-                    standing[tried] = (decided == truth[tried]) | (decided < 0)
-        table = least.rename_axis("feature").reset_index(name="least_budget")
-        table["accuracy_after_switch"] = right.numpy().mean(1)
-        return cls(
-            table.sort_values("accuracy_after_switch", kind="stable", ignore_index=True),
-            float(right.numpy().all(0).mean()) if len(least) else None,
-        )
+
+def try_switches(
+    victim: Victim, schema: tabular.Schema, rows: pd.DataFrame, labels: pd.Series, norm: str, budget: float
+) -> Switches:
+    """Try each switch of each feature that is out of reach on the valid `rows`."""
+    least, clean = least_budgets(schema, norm), schema.encode(rows, torch.float64)
+    least = least[is_out_of_reach(least, budget) & (least < np.inf)]
+    truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))
+    right = (in_batches(victim, schema, clean, decide=True) == truth).repeat(len(least), 1)
+    for name, still_right in zip(least.index, right, strict=True):
+        for points in _switched(schema, name, clean):
+            if (tried := still_right & schema.valid(points)).any():
+                decided = in_batches(victim, schema, points[tried], decide=True)
+                still_right[tried] = (decided == truth[tried]) | (decided < 0)
+    table = least.rename_axis("feature").reset_index(name="least_budget")
+    table["accuracy_after_switch"] = right.numpy().mean(1)
+    table = table.sort_values("accuracy_after_switch", kind="stable", ignore_index=True)
+    return Switches(table, float(right.numpy().all(0).mean()) if len(least) else None)

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from advbook.audits.classifier.findings import Findings, figure
+from advbook.audits.classifier.findings import Findings, significant
 from advbook.audits.report import counted, paragraphs, summary_of
 from advbook.tabular.attacks import commonest_fault
 
@@ -40,15 +40,10 @@ def _headline(found: Findings) -> str:
     if found.meets_threshold and not found.passed:
         gate += f"After {counted(len(found.confirmation), 'more round')} the attack was still breaking rows. "
     whose = "" if found.only_class is None else f" on the class “{found.only_class}”"
+    within, accuracy = f"within a budget of {found.budget:g}", f"the model's accuracy{whose}"
+    effect = f"Changes {within} cut {accuracy} from {clean:.1%} to {attacked:.1%}."
     if attacked == clean:
-        effect = (
-            f"No change within a budget of {found.budget:g} lowered the model's accuracy{whose}, {clean:.1%}."
-        )
-    else:
-        effect = (
-            f"Changes within a budget of {found.budget:g} cut the model's accuracy{whose} from {clean:.1%} "
-            f"to {attacked:.1%}."
-        )
+        effect = f"No change {within} lowered {accuracy}, {clean:.1%}."
     return gate + effect + _out_of_reach(found)
 
 
@@ -129,9 +124,7 @@ def _confirmation(found: Findings) -> str:
         text += "That round"
     text += f" added {counted(last.added, 'broken row') if last.added else 'no broken row'}."
     if found.meets_threshold and last.added:
-        text += (
-            " A pass needs a round that adds none, and no more rounds are run: raise effort, and run again."
-        )
+        text += " A pass needs a round that adds none, and that was the last: raise effort, and run again."
     return text
 
 
@@ -155,9 +148,8 @@ def _basis(found: Findings) -> str:
 
 def verdict(found: Findings) -> str:
     """A headline, and then a line for each paragraph."""
-    return paragraphs(
-        part(found) for part in (_headline, _result, _proof, _meaning, _gate, _confirmation, _basis)
-    )
+    parts = _headline, _result, _proof, _meaning, _gate, _confirmation, _basis
+    return paragraphs(part(found) for part in parts)
 
 
 def search(found: Findings) -> str:
@@ -208,7 +200,7 @@ def quality(found: Findings) -> pd.DataFrame:
 
 def units(found: Findings) -> pd.DataFrame:
     """`found.units`, formatted for the report."""
-    table = found.units.assign(scale=found.units["scale"].map(figure)).drop(columns="largest_change")
+    table = found.units.assign(scale=found.units["scale"].map(significant)).drop(columns="largest_change")
     return table.rename(columns={"in_words": f"change allowed at ε = {found.budget:g}"})
 
 
@@ -221,7 +213,7 @@ def switches(found: Findings) -> pd.DataFrame:
 def rules(found: Findings) -> pd.DataFrame:
     """`found.rules`, formatted for the report."""
     binds = [", ".join(names) or "none: it reads only fixed features" for names in found.rules["binds"]]
-    table = found.rules.assign(tolerance=found.rules["tolerance"].map(figure), binds=binds)
+    table = found.rules.assign(tolerance=found.rules["tolerance"].map(significant), binds=binds)
     return table.rename(columns={"binds": "mutable features that it binds"})
 
 

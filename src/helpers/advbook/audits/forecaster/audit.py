@@ -16,9 +16,9 @@ from advbook.audits.forecaster.setup import Setup
 from advbook.audits.forecaster.verdict import verdict
 from advbook.audits.parameters import Seed, checked_budget, checked_curve, file_options
 from advbook.audits.report import summary_of
-from advbook.core.budgets import checked_budgets
 from advbook.core.checks import Positive, checked
 from advbook.core.devices import resolve_device
+from advbook.core.errors import InputError
 from advbook.forecast.attacks.entry import LARGEST_BUDGET
 from advbook.forecast.methods.queries.search import LEAST_QUERIES
 
@@ -79,7 +79,7 @@ class ForecasterAudit(Findings):
 
 @checked
 def audit_forecaster(
-    data: pd.DataFrame | pd.Series | str | Path,
+    data: pd.DataFrame | str | Path,
     *,
     model: Any = None,
     threshold: Positive | None = None,
@@ -118,9 +118,9 @@ def audit_forecaster(
     resolve_device(device)
     kinds = checked_defences(defences, sigma)
     budget = None if budget is None else checked_budget(budget, LARGEST_BUDGET)
-    curve = (
-        None if epsilons is None else checked_curve(checked_budgets(epsilons), MOST_BUDGETS, LARGEST_BUDGET)
-    )
+    curve = None if epsilons is None else checked_curve(epsilons, MOST_BUDGETS, LARGEST_BUDGET)
+    if curve and not curve[0]:
+        raise InputError("Each of epsilons must be greater than 0: the report's axis is logarithmic.")
     file = file_options(data, time=time, series=series, value=value, date_format=date_format, repeats=repeats)
     file |= file_options(data, sheet=sheet, decimal=decimal, encoding=encoding)
     setup = Setup(

@@ -22,7 +22,7 @@ Training = forecast.AdversarialTraining | forecast.NoiseAugmentation | None
 
 
 def trainings(kinds: Collection[str], budget: float, sigma: float, norm: str = "l2") -> dict[str, Training]:
-    """What `forecast.harden` takes for each of `kinds`, after a control that trains on with no defence."""
+    """What `forecast.harden` takes for each of `kinds`, after a control: further training with no defence."""
     chosen: dict[str, Training] = {}
     if "adversarial" in kinds:
         chosen["adversarial training"] = forecast.AdversarialTraining(budget, norm=norm)
@@ -56,7 +56,7 @@ def trade_off(compared: pd.DataFrame) -> pd.DataFrame:
     """For each defence, the `shift` that the stronger attack leaves and the `CRPS`, in percent, with intervals."""
     by = ["data", "defence"]
     shifts = compared[compared["measure"].isin([SHIFT, HARDER])]
-    # Each is set against the stronger attack on the undefended model, so a weak attack cannot flatter a defence.
+    # Each model counts with its stronger attack, so that a weak attack cannot make a defence look good.
     stronger = shifts.loc[shifts.groupby(by, sort=False)["value"].idxmax()].set_index(by)
     undefended = (
         stronger["value"]
@@ -64,15 +64,11 @@ def trade_off(compared: pd.DataFrame) -> pd.DataFrame:
         .reindex(stronger.index.get_level_values("data"))
         .to_numpy()
     )
-    left = stronger[["share", "low", "high"]].mul(
-        100 * stronger["value"] / undefended / stronger["share"], axis=0
-    )
+    rescaled = 100 * stronger["value"] / undefended / stronger["share"]
+    left = stronger[["share", "low", "high"]].mul(rescaled, axis=0)
     crps = compared[compared["measure"] == "CRPS"].set_index(by)[["share", "low", "high"]]
-    parts = [
-        part.set_axis([name, f"{name}_low", f"{name}_high"], axis=1)
-        for name, part in (("shift", left), ("CRPS", crps))
-    ]
-    return pd.concat(parts, axis=1).reset_index()
+    left.columns, crps.columns = ["shift", "shift_low", "shift_high"], ["CRPS", "CRPS_low", "CRPS_high"]
+    return pd.concat([left, crps], axis=1).reset_index()
 
 
 def _verdict(point: pd.DataFrame, own: pd.DataFrame) -> dict[str, object]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import pandas as pd
 
@@ -22,15 +22,6 @@ class SeriesRound(Round):
     largest_rise: float  # of any shift, in the threshold's unit
 
 
-@dataclass
-class Confirmation:
-    """A series is `unsettled` if its shift still rose in the last round, or its interval holds the threshold."""
-
-    results: Results
-    rounds: list[SeriesRound] = field(default_factory=list)
-    unsettled: list = field(default_factory=list)
-
-
 def _progress(results: Results, budget: float, size: pd.Series) -> pd.DataFrame:
     """By direction and series: how far the forecast `moved` at `budget`, and the `error` of that."""
     parts = {}
@@ -48,28 +39,27 @@ def confirm(
     threshold: float,
     size: pd.Series,
     seed: int,
-) -> Confirmation:
+) -> tuple[Results, list[SeriesRound], list]:
     """Attack again while no series has surely crossed `threshold`: first all, and then those that are not settled.
 
     `attack(direction, series, effort, seed)` attacks at `budget`. A shift is measured in each series' `size`.
+    Returns the best results, the rounds, and the unsettled series: those whose shift still rose in the last
+    round, or whose interval holds the threshold.
     """
-    found, before = Confirmation(dict(results)), _progress(results, budget, size)
+    results, rounds = dict(results), list[SeriesRound]()
+    before = _progress(results, budget, size)
     left = before.index
     for effort, new_seed in schedule(EFFORTS, seed):
         if left.empty or (before["moved"] - before["error"]).max() >= threshold:
-            return found
+            return results, rounds, []
         for direction, series in left.to_frame(index=False).groupby("direction")["series"]:
             with suppress(NoResponseError):  # the first attack has marked these series as unresponsive
                 more = attack(direction, pd.Index(series), effort, new_seed)
-                found.results[direction] = merged(
-                    found.results[direction], more, DIRECTIONS[direction], supersedes=True
-                )
-        after = _progress(found.results, budget, size)
+                results[direction] = merged(results[direction], more, DIRECTIONS[direction], supersedes=True)
+        after = _progress(results, budget, size)
         rise = after["moved"] - before["moved"]
         rose = (rise - before["error"] > _LEAST_RISE * (threshold - after["moved"]).clip(0)) & (rise > 0)
         attacked, added = (len(index.unique("series")) for index in (left, after.index[rose]))
-        found.rounds.append(SeriesRound(effort, new_seed, attacked, added, max(rise.max(), 0)))
+        rounds.append(SeriesRound(effort, new_seed, attacked, added, max(rise.max(), 0)))
         left, before = after.index[rose | (after["moved"] + after["error"] >= threshold)], after
-    if before["moved"].max() < threshold:
-        found.unsettled = left.unique("series").tolist()
-    return found
+    return results, rounds, left.unique("series").tolist() if before["moved"].max() < threshold else []

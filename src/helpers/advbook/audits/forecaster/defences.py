@@ -28,9 +28,7 @@ def checked_defences(defences: str | Sequence[str] | None, sigma: float | None) 
     if sigma and sigma > MOST_SIGMA:
         raise InputError(f"sigma must be at most {MOST_SIGMA}, not {sigma!r}: more noise drowns the history.")
     if sigma and not {"noise", "smoothing"} & set(kinds):
-        raise InputError(
-            "sigma is used only by the defences noise and smoothing. Set defences to one of them."
-        )
+        raise InputError("sigma is used only by noise and smoothing. Set defences to one of them.")
     return kinds
 
 
@@ -45,7 +43,7 @@ def under_limits(setup: Setup) -> pd.DataFrame:
     found = pd.concat(setup.worst(limits=limits).assign(attacker=name) for name, limits in attackers.items())
     if not found.loc[found["attacker"] == "no limit", "value"].any():
         raise InputError(
-            f"A budget of {setup.budget:g} moves no forecast even without the limits. Raise budget."
+            f"A budget of {setup.budget:g} moves no forecast, even with no limits. Raise budget."
         )
     return shares_of_first(found.assign(data=""), ["data"], "attacker").drop(columns="data")
 
@@ -58,10 +56,6 @@ class Defences:
     sigma: float | None = None
     compared: pd.DataFrame = field(default_factory=pd.DataFrame)
     certificate: pd.DataFrame = field(default_factory=pd.DataFrame)
-
-    @property
-    def verdicts(self) -> pd.DataFrame:
-        return comparison.verdicts(self.compared).drop(columns="data")
 
 
 def _usual_step(setup: Setup) -> float:
@@ -107,20 +101,16 @@ def compare_defences(setup: Setup, kinds: Sequence[str], sigma: float | None) ->
     models, parts, certificate = _defended(setup, kinds, sigma), [], pd.DataFrame()
     by_queries = isinstance(setup.method, forecast.Queries)
     origins = spread_out(setup.origins, _MOST_BY_QUERIES if by_queries else _MOST_SERIES)
+    certifiable = setup.statistic.reads == "levels" or setup.model.domain == PRICES
     for name, model in models.items():
         for measure, method in comparison.attack_methods(model, setup.statistic, setup.method).items():
-            parts.append(
-                setup.worst(model=model, method=method, origins=origins).assign(measure=measure, defence=name)
-            )
+            shifts = setup.worst(model=model, method=method, origins=origins)
+            parts.append(shifts.assign(measure=measure, defence=name))
         crps = quality_of(setup.history, model, setup.horizon, **setup.options).crps
         if crps.empty:
-            raise InputError(
-                "The data is too short to test a forecast, so a defence's cost cannot be measured."
-            )
+            raise InputError("The data is too short to measure what a defence costs in accuracy.")
         parts.append(pd.DataFrame({"unit": crps.index, "value": crps, "measure": "CRPS", "defence": name}))
-        if isinstance(model, forecast.Smoothed) and (
-            setup.statistic.reads == "levels" or model.domain == PRICES
-        ):
+        if isinstance(model, forecast.Smoothed) and certifiable:
             certificate = _certificate(setup, model, origins)
     found = pd.concat(parts)
     if not (undefended := found[found["defence"] == "none"].groupby("measure")["value"].sum()).all():

@@ -1,11 +1,12 @@
 """What the attacks on an audited forecaster found, as tables."""
 
+from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial, reduce
 
 import pandas as pd
 
-from advbook.audits.forecaster.confirmation import Confirmation, confirm
+from advbook.audits.forecaster.confirmation import SeriesRound, confirm
 from advbook.audits.forecaster.setup import DIRECTIONS, Setup
 from advbook.core.errors import NoResponseError
 from advbook.core.means import mean_and_interval
@@ -24,14 +25,13 @@ class Findings:
             direction: reduce(partial(merged, sign=sign), noise, setup.attack(direction=direction))
             for direction, sign in DIRECTIONS.items()
         }
-        found = Confirmation(results)
+        self.confirmation, self.unsettled = list[SeriesRound](), list[Hashable]()
         if setup.gated:
-            seed = setup.options["seed"]
-            found = confirm(results, setup.attack_harder, setup.budget, setup.threshold, setup.size, seed)
-        self.setup, self.results = setup, found.results
-        self.confirmation, self.unsettled = found.rounds, found.unsettled
+            gate = setup.budget, setup.threshold, setup.size, setup.options["seed"]
+            results, self.confirmation, self.unsettled = confirm(results, setup.attack_harder, *gate)
+        self.setup, self.results = setup, results
         self.shifts = pd.concat(
-            (setup.with_moved(self.results[name], name) for name in DIRECTIONS), ignore_index=True
+            (setup.with_moved(results[name], name) for name in results), ignore_index=True
         )
         self.curves = self._curves(pd.concat(setup.with_moved(result, "up") for result in noise))
         self.exposure = self._exposure()

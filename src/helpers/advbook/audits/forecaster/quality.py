@@ -54,18 +54,16 @@ def quality_of(frame: pd.DataFrame, model: forecast.Model, horizon: int, **optio
     errors = {"repeat the last value": np.abs(truth - last)}
     if season > 1:
         earlier = ends + ahead - season * np.ceil(ahead / season).astype(int)
-        repeated = np.where(earlier >= 0, filled[earlier.clip(0), columns], np.nan)
-        errors[f"repeat the last {season} steps"] = np.abs(
-            truth - np.where(np.isnan(repeated), last, repeated)
-        )
+        repeated = filled[earlier.clip(0), columns]
+        repeated = np.where((earlier < 0) | np.isnan(repeated), last, repeated)
+        errors[f"repeat the last {season} steps"] = np.abs(truth - repeated)
     naive = list(errors)
     errors["the model's median"] = np.abs(truth - np.median(paths, 1))
     errors["the model's whole distribution (CRPS)"] = scores.crps(paths.swapaxes(1, 2), truth)
     # Scaled by each series' mean absolute step, as in MASE, so that the largest series does not dominate.
     steps = frame.ffill().diff().abs().mean().to_numpy()[columns]
-    scaled = pd.DataFrame(
-        {name: np.nanmean(error / np.where(steps > 0, steps, 1), 1) for name, error in errors.items()}
-    )
+    steps = np.where(steps > 0, steps, 1)
+    scaled = pd.DataFrame({name: np.nanmean(error / steps, 1) for name, error in errors.items()})
     best = scaled[naive].mean().min()
     long = (scaled / (best or 1)).melt(var_name="forecast", value_name="error", ignore_index=False)
     own = scaled["the model's median"].mean()

@@ -22,8 +22,6 @@ def history_of(data: Any, **file: Any) -> pd.DataFrame:
     """Times by series as floats, oldest first, from a DataFrame or from a file that is read with the options `file`."""
     if isinstance(data, str | Path):
         return read_series(data, **file)
-    if not isinstance(data, pd.DataFrame | pd.Series):
-        raise InputError(f"data must be the path of a table, or a DataFrame, not {type(data).__name__}.")
     history = History.of(data)
     times = history.times.to_timestamp() if isinstance(history.times, pd.PeriodIndex) else history.times
     return pd.DataFrame(history.values, times, history.series)
@@ -107,6 +105,5 @@ def last_readings(frame: pd.DataFrame) -> pd.MultiIndex:
     """Each series with the time of its last reading."""
     if (empty := frame.count() == 0).any():
         raise InputError(f"Series {empty.idxmax()!r} has no readings.")
-    return pd.MultiIndex.from_arrays(
-        [frame.columns, frame.iloc[::-1].notna().idxmax()], names=["series", "origin"]
-    )
+    last = frame.iloc[::-1].notna().idxmax()
+    return pd.MultiIndex.from_arrays([frame.columns, last], names=["series", "origin"])

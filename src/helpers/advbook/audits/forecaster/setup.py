@@ -30,18 +30,16 @@ STATISTICS: dict[str, tuple[Callable[[int], Statistic], str]] = {
 _DEFAULT_BUDGETS = np.array([0.03, 0.1, 0.3, 1, 3])  # in standard deviations of a window
 
 
-def _victim(
-    model: Any, history: pd.DataFrame, horizon: int | None, options: dict[str, Any]
-) -> forecast.Model:
+def _victim(model: Any, history: pd.DataFrame, horizon: int, **options: Any) -> forecast.Model:
     if model is None:
-        return default_forecaster(history, 10 if horizon is None else horizon, **options)
+        return default_forecaster(history, horizon, **options)
     if isinstance(model, str | Path):
         model = forecast.load(model) if str(model).endswith(".safetensors") else load_named(str(model))
     if hasattr(model, "prediction_net"):
         return forecast.from_gluonts(model)
     if not isinstance(model, forecast.Model):
         raise InputError(
-            f"model gives a value of type {type(model).__name__}. Name a .safetensors file, or a module:function "
+            f"model is of type {type(model).__name__}. Name a .safetensors file, or a module:function "
             "that returns a forecaster of forecast.fit, a GluonTS predictor, "
             "or your own wrapped as forecast.TorchForecaster or forecast.SampleFunction."
         )
@@ -82,20 +80,18 @@ class Setup:
         self.history, self.options, self.trained_here = with_absent_rows(history), options, model is None
         self.absent_times, self.notes = len(self.history) - len(history), history.attrs.get("notes", [])
         self.origins = last_readings(self.history)
-        self.model = _victim(model, self.history, horizon, options)
+        self.model = _victim(model, self.history, horizon or 10, **options)
         self.horizon = horizon or self.model.horizon
         if self.horizon > self.model.horizon and not self.model.sampling.any_horizon:
-            raise InputError(
-                f"horizon is {self.horizon}, and this model forecasts {self.model.horizon} steps."
-            )
+            raise InputError(f"horizon is {horizon}, and this model forecasts {self.model.horizon} steps.")
         self.statistic_name, self.statistic = statistic, STATISTICS[statistic][0](self.horizon)
         self.norm = norm_for(norm, self.model.domain).name
         by_gradients = queries is None and self.model.differentiable
         self.method = forecast.Projected() if by_gradients else forecast.Queries(queries)
-        sampling = {"origins": self.origins, "samples": 4000, **options}
-        self.clean = forecast.expect(self.model, self.history, self.statistic, **sampling)["mean"].droplevel(
-            1
+        clean = forecast.expect(
+            self.model, self.history, self.statistic, origins=self.origins, samples=4000, **options
         )
+        self.clean = clean["mean"].droplevel(1)
 
         windows = Windows.of(self.history, self.origins, self.model.context, self.model.domain)
         threat, names = ThreatModel.of(windows, norm, self.limits), self.history.columns
@@ -122,10 +118,8 @@ class Setup:
 
     def _units(self, asked: str, statistic: str, windows: np.ndarray) -> pd.Series:
         """Each series' unit, from its own window alone. A share of a forecast near zero is huge and says nothing."""
-        if asked == "share" and (self.clean == 0).any():
-            raise InputError(
-                f"threshold_unit is 'share', and the forecast of series {(self.clean == 0).idxmax()!r} is 0."
-            )
+        if asked == "share" and (zero := self.clean == 0).any():
+            raise InputError(f"threshold_unit is 'share', and the forecast of series {zero.idxmax()!r} is 0.")
         if asked != "auto" or statistic == "return":
             return pd.Series("absolute" if asked == "auto" else asked, self.history.columns)
         # A few negative readings, such as refunds, do not rule out a share.

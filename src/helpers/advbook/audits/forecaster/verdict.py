@@ -162,9 +162,8 @@ def account(setup: Setup) -> str:
         victim = "The model is yours. If it was trained on the last times of this data, its quality below is flattered"
     search = "its gradients" + " and the simple attackers" * model.external
     if isinstance(setup.method, forecast.Queries):
-        search = (
-            f"at most {setup.method.limit(model.context):,} queries for each series, direction and budget"
-        )
+        queries = setup.method.limit(model.context)
+        search = f"at most {queries:,} queries for each series, direction and budget"
     return (
         f"{data} {victim}. It reads {model.context} values, "
         f"and was attacked through {search}, under the norm {setup.norm}."

@@ -7,7 +7,7 @@ from advbook.core.storage.cache import cache_folder, cached
 
 
 def download(url: str, name: str, sha256: str) -> Path:
-    """Fetch `url` into the cache, once, as a file that ends in `name`. A cut or corrupt download is not kept."""
+    """Fetch `url` into the cache, once, as a file that ends in `name`. A truncated or corrupt download is not kept."""
     import pooch  # on import it warns in a notebook that has no widgets
 
     pooch.get_logger().setLevel("WARNING")

@@ -1,4 +1,4 @@
-"""Hourly electricity load, as hours by clients. `attrs["source"]` says whose."""
+"""Hourly electricity load, as hours by clients. `attrs["source"]` credits it."""
 
 import zipfile
 from pathlib import Path
@@ -9,8 +9,7 @@ from advbook.core.errors import InputError
 from advbook.core.progress import progress
 from advbook.core.storage.cache import cache_folder, cached
 from advbook.data.datasets.downloads import download
-from advbook.data.datasets.local import read_parquet
-from advbook.data.datasets.timed import times_by_series
+from advbook.data.datasets.local import read_parquet, times_by_series
 
 UCI_URL = "https://archive.ics.uci.edu/static/public/321/electricityloaddiagrams20112014.zip"
 UCI_SHA256 = "f6c4d0e0df12ecdb9ea008dd6eef3518adb52c559d04a9bac2e1b81dcfc8d4e1"
@@ -51,7 +50,7 @@ def download_uci(url: str, sha256: str) -> pd.DataFrame:
 
 
 def _hours(archive: Path) -> pd.DataFrame:
-    """The 700 MB of text pass through memory a few thousand rows at a time."""
+    """Sum the archive to hours. Its 700 MB of text are read a few thousand rows at a time."""
     parts = []
     try:
         with (

@@ -13,7 +13,7 @@ SCHEMAS = Path(__file__).parents[1] / "schemas"
 
 @dataclass(frozen=True)
 class Labelled:
-    """Rows with the columns of their schema file, and labels in which 1 is the class to catch."""
+    """Rows with the columns of their schema file, and labels in which 1 is a bad loan, or phishing."""
 
     name: str
     description: str

@@ -1,4 +1,4 @@
-"""Data sets in a user's `data_dir`."""
+"""Reading a data set from a user's `data_dir`, and checking that a table has the form that a loader needs."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -23,4 +23,16 @@ def read_parquet(folder: Path, name: str, columns: Sequence[str] = ()) -> pd.Dat
     except (OSError, ValueError) as error:
         raise InputError(f"Cannot read {folder / name}: {error}") from error
     require_columns(table, columns, folder / name)
+    return table
+
+
+def times_by_series(table: pd.DataFrame, time: str, source: str) -> pd.DataFrame:
+    """`table` in the order of its index, which is named `time`, with `source` in its `attrs`."""
+    if not isinstance(table.index, pd.DatetimeIndex) or table.index.hasnans or table.index.has_duplicates:
+        raise InputError(f"The table of {source} needs an index of dates, each of them once.")
+    try:
+        table = table.astype(float).sort_index().rename_axis(index=time, columns=None)
+    except (ValueError, TypeError) as error:
+        raise InputError(f"The table of {source} must hold only numbers: {error}.") from error
+    table.attrs["source"] = source
     return table

@@ -1,4 +1,4 @@
-"""Daily stock prices of 1990 to 2000, in US dollars, as days by tickers. `attrs["source"]` says whose."""
+"""Daily stock prices of 1990 to 2000, in US dollars, as days by tickers. `attrs["source"]` credits them."""
 
 import logging
 import sys
@@ -9,8 +9,7 @@ import pandas as pd
 
 from advbook.core.errors import InputError
 from advbook.core.storage.cache import cache_folder, cached, is_intact
-from advbook.data.datasets.local import read_parquet
-from advbook.data.datasets.timed import times_by_series
+from advbook.data.datasets.local import read_parquet, times_by_series
 
 FIRST_DAY, LAST_DAY = "1990-01-01", "2000-12-29"
 # The S&P 500 of late 2019, which the paper uses, under the symbols of 2024.
@@ -48,9 +47,8 @@ def download_prices(tickers: tuple[str, ...]) -> tuple[pd.DataFrame, list[str]]:
             if pd.Timestamp(LAST_DAY) in listed.index and listed.notna().all():
                 cached(paths[ticker], partial(Path.write_bytes, data=listed.to_frame().to_parquet()))
     empty = [ticker for ticker, path in paths.items() if not is_intact(path)]
-    message = (
-        f"Yahoo Finance gave no whole history for {len(empty)} of {len(tickers)} tickers: {', '.join(empty)}."
-    )
+    message = f"Yahoo Finance gave no whole history for {len(empty)} of {len(tickers)} tickers: "
+    message += f"{', '.join(empty)}."
     if len(empty) > 0.35 * len(tickers):  # about a quarter were listed after 2000, or are gone
         raise InputError(f"{message} Run again to fetch these, or give data_dir a local copy of the data.")
     if empty:

@@ -16,30 +16,39 @@ from advbook.core.checks import check, checked
 from advbook.core.errors import InputError, choose
 from advbook.core.names import Name, name_key
 from advbook.data.parsing import grids
-from advbook.data.parsing.numbers import MISSING, Notation, as_text
+from advbook.data.parsing.numbers import MISSING, NumberReader, as_text
 
 _MONTH = re.compile(r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\W+\d", re.IGNORECASE)
 _MOST_TITLE_ROWS = 50
 
 
-def find_column(columns: Iterable[str], name: str, asker: str) -> str:
-    """The column that `name` means, whatever its case and padding. `asker` says who wants it."""
+def quoted(names: Iterable[str]) -> str:
+    """The first 30 names, for a message."""
+    return ", ".join(map(repr, list(names)[:30]))
+
+
+def unused_columns(names: list[str]) -> list[str]:
+    """The report's note on these columns, if there are any."""
+    return [f"Columns not used: {', '.join(names[:30])}{', …' * (len(names) > 30)}."] if names else []
+
+
+def find_column(columns: Iterable[str], name: str, owner: str) -> str:
+    """The column that `name` means, whatever its case and padding. `owner` gave the name, for messages."""
     columns = list(columns)
-    found = (
-        [name] if name in columns else [column for column in columns if name_key(column) == name_key(name)]
-    )
+    if name in columns:
+        return name
+    found = [column for column in columns if name_key(column) == name_key(name)]
     if len(found) != 1:
-        listed = ", ".join(map(repr, (found or columns)[:30]))
         fault = "fits several columns:" if found else "is not a column. The file has"
-        raise InputError(f"{asker} names {name!r}, which {fault} {listed}.")
+        raise InputError(f"{owner} names {name!r}, which {fault} {quoted(found or columns)}.")
     return found[0]
 
 
-def find_columns(columns: Iterable[str], names: str, asker: str) -> list[str]:
+def find_columns(columns: Iterable[str], names: str, owner: str) -> list[str]:
     """The columns that one name means, or several names with commas between them."""
     columns, names = list(columns), str(names)
     parts = [names] if name_key(names) in map(name_key, columns) else names.split(",")
-    return list(dict.fromkeys(find_column(columns, part, asker) for part in parts))
+    return list(dict.fromkeys(find_column(columns, part, owner) for part in parts))
 
 
 @dataclass(frozen=True)
@@ -48,20 +57,20 @@ class Cells:
 
     frame: pd.DataFrame
     notes: list[str]
-    decimal: str | None  # the user's
-    usual_decimal: str | None  # the one that this kind of file has unless its numbers show another
-    typed: bool = False
+    decimal: str | None  # the decimal mark that the user set
+    usual_decimal: str | None  # the default for this kind of file, unless its numbers show another
+    typed: bool = False  # whether the columns have types already, as in Parquet
 
-    def notation(self, columns: Iterable[str]) -> Notation:
-        """How these columns write their numbers."""
-        return Notation(self.frame[list(columns)], self.decimal, self.usual_decimal)
+    def number_reader(self, columns: Iterable[str]) -> NumberReader:
+        """A reader of the numbers in these columns."""
+        return NumberReader(self.frame[list(columns)], self.decimal, self.usual_decimal)
 
 
 @checked
 def read_cells(
     path: str | Path, sheet: Name | None, decimal: str | None, encoding: Name | None, padded: bool = False
 ) -> Cells:
-    """Read a CSV, Excel or Parquet file. Only Parquet gives anything but text, which is `padded` if asked."""
+    """Read a CSV, Excel or Parquet file. All but Parquet give text, with its spaces around it if `padded`."""
     path = Path(path if isinstance(path, PathLike) else check("path", path, Name)).expanduser()
     if decimal is not None:
         choose("decimal", decimal, dict.fromkeys(".,"))
@@ -70,11 +79,11 @@ def read_cells(
             raise InputError(
                 f"The data file {path} {'is not a file' if path.exists() else 'does not exist'}."
             )
-        grids.within(path, "bytes", path.stat().st_size, grids.MAX_BYTES)
+        grids.check_size(path, "bytes", path.stat().st_size, grids.MAX_BYTES)
         if path.suffix.lower() in (".parquet", ".pq"):
             frame = grids.parquet_frame(path)
             frame = frame.set_axis(_names(path, [str(name).strip() for name in frame.columns]), axis=1)
-            return Cells(_numbered(path, frame.set_axis(frame.index + 1)), [], decimal, ".", typed=True)
+            return Cells(_not_empty(path, frame.set_axis(frame.index + 1)), [], decimal, ".", typed=True)
         if path.suffix.lower() in grids.WORKBOOKS:
             rows, delimiter = grids.sheet_rows(path, sheet, decimal or "."), ","
             written = rows
@@ -82,9 +91,8 @@ def read_cells(
             rows, written, delimiter = grids.csv_rows(path, encoding, padded)
     except (OSError, CalamineError, pyarrow.ArrowException, zipfile.BadZipFile) as error:
         raise InputError(f"Cannot read the data file {path}: {error}") from None
-    return Cells(
-        *_below_header(path, rows, written if padded else []), decimal, "." if delimiter == "," else None
-    )
+    frame, notes = _below_header(path, rows, written if padded else [])
+    return Cells(frame, notes, decimal, "." if delimiter == "," else None)
 
 
 def _is_word(cell: str) -> bool:
@@ -92,18 +100,17 @@ def _is_word(cell: str) -> bool:
 
 
 def _header_position(grid: pd.DataFrame, filled: np.ndarray) -> int:
-    """Of the rows down to the first full one, the one with most words among those over half full."""
+    """The row with the most words, among the rows down to the first full one that are at least half full."""
     counts = filled.sum(1)
     width = np.quantile(counts, 0.9, method="lower") if len(counts) > 10 else counts.max()
     top = counts[:_MOST_TITLE_ROWS]
     last = int((top >= min(width, top.max())).argmax())
-    words = [
-        sum(map(_is_word, grid.iloc[row])) if 2 * top[row] >= top[last] else -1 for row in range(last + 1)
-    ]
-    at = max(range(last + 1), key=lambda row: (words[row], top[row] > 1, -row))
-    # A title with a comma fills a narrow table's row. It stands apart from the words above the numbers.
-    words = [sum(map(_is_word, grid.iloc[row])) for row in range(min(len(top), at + 6))]
-    for row in range(at + 1, len(words) - 1):
+    words = [sum(map(_is_word, grid.iloc[row])) for row in range(min(len(top), last + 6))]
+    candidates = [row for row in range(last + 1) if 2 * top[row] >= top[last]]
+    at = max(candidates, key=lambda row: (words[row], top[row] > 1, -row))
+    # In a narrow table, a title with a comma looks like a full row. Then the header comes after an empty row,
+    # has only words, and is followed by a row with fewer.
+    for row in range(at + 1, min(len(words), at + 6) - 1):
         if grid.index[row] > grid.index[row - 1] + 1 and words[row] == top[row] >= width > words[row + 1]:
             return row
     return at
@@ -119,7 +126,7 @@ def _below_header(
         raise InputError(f"{path} is empty.")
     grid, filled = grid.loc[filled.any(1), filled.any(0)], filled[filled.any(1)][:, filled.any(0)]
     at = _header_position(grid, filled)
-    header, body = grid.iloc[at], _numbered(path, grid.iloc[at + 1 :])
+    header, body = grid.iloc[at], _not_empty(path, grid.iloc[at + 1 :])
     words = [_is_word(cell) for cell in header]
     if not all(words) and all(header != "") and words == [_is_word(cell) for cell in body.iloc[0]]:
         raise InputError(f"Row {header.name} of {path} looks like data. Put the columns' names above it.")
@@ -138,11 +145,8 @@ def _below_header(
     if empty := body.index[-1] - header.name - len(body):
         notes.append(f"Empty rows passed over: {empty:,}.")
     if written:
-        cells = (
-            pd.DataFrame(written, index=range(1, len(written) + 1), dtype=object)
-            .reindex_like(body)
-            .fillna("")
-        )
+        cells = pd.DataFrame(written, index=range(1, len(written) + 1), dtype=object)
+        cells = cells.reindex_like(body).fillna("")
         body = cells.where(cells.apply(as_text) == body, body)
     return body.set_axis(_names(path, header[body.columns].tolist()), axis=1), notes
 
@@ -154,7 +158,7 @@ def _names(path: Path, header: list[str]) -> pd.Index:
     return names
 
 
-def _numbered(path: Path, frame: pd.DataFrame) -> pd.DataFrame:
+def _not_empty(path: Path, frame: pd.DataFrame) -> pd.DataFrame:
     if frame.empty:
         raise InputError(f"{path} has no rows below its header.")
     return frame.rename_axis("row")

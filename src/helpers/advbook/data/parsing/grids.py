@@ -24,24 +24,24 @@ WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SAMPLE = 20_000  # characters from which the delimiter is found
 
 
-def within(path: str | Path, what: str, size: int, limit: int) -> None:
+def check_size(path: str | Path, what: str, size: int, limit: int) -> None:
     """Refuse a file that has more than `limit` of `what`."""
     if size > limit:
         raise InputError(f"{path} has more than {limit:,} {what}, which is the limit. Use a part of it.")
 
 
-def _bounded(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
+def _within_limits(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
     kept, width = [], 1
     for row in rows:
         kept.append(row)
         width = max(width, len(row))
-        within(path, "columns", width, MAX_COLUMNS)
-        within(path, "cells", len(kept) * width, MAX_CELLS)
+        check_size(path, "columns", width, MAX_COLUMNS)
+        check_size(path, "cells", len(kept) * width, MAX_CELLS)
     return kept
 
 
 def csv_rows(path: Path, encoding: str | None, padded: bool) -> tuple[list[list[str]], list[list[str]], str]:
-    """The rows of a text file, if `padded` also with the spaces that start its cells, and its delimiter."""
+    """A text file's rows, the same rows with their cells' leading spaces (only if `padded`), and its delimiter."""
     try:
         "".encode("utf-8" if encoding is None else encoding)
     except (LookupError, TypeError, ValueError):
@@ -57,41 +57,41 @@ def csv_rows(path: Path, encoding: str | None, padded: bool) -> tuple[list[list[
     text = str(decoded).replace("\0", "")  # the padding of fixed-width exports
     dialect = clevercsv.Detector().detect(text[:_SAMPLE], delimiters=list(",;\t|"))
     delimiter = (dialect and dialect.delimiter) or ","
-    reader = csv.reader(
-        io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     try:
         written = csv.reader(io.StringIO(text if padded else "", newline=""), delimiter=delimiter)
-        return _bounded(path, reader), _bounded(path, written), delimiter
+        return _within_limits(path, reader), _within_limits(path, written), delimiter
     except csv.Error as error:
         raise InputError(
             f"{path} has a quotation mark out of place on or before line {reader.line_num} ({error})."
         ) from None
 
 
-def _written(cell: object, decimal: str) -> str:
+def _cell_text(cell: object, decimal: str) -> str:
     if isinstance(cell, float):
         return str(int(cell)) if cell.is_integer() else repr(cell).replace(".", decimal)
     return cell.isoformat() if isinstance(cell, datetime.date) else str(cell)
 
 
-def _measure(path: Path) -> None:
-    """Refuse a workbook before it is loaded. One stray cell far out makes a sheet fill the memory."""
+def _check_workbook(path: Path) -> None:
+    """Refuse a workbook that is too large, before it is loaded: one stray distant cell can fill the memory."""
     with zipfile.ZipFile(path) as archive:
-        within(path, "bytes once unpacked", sum(m.file_size for m in archive.infolist()), MAX_UNPACKED_BYTES)
+        unpacked = sum(member.file_size for member in archive.infolist())
+        check_size(path, "bytes once unpacked", unpacked, MAX_UNPACKED_BYTES)
         for name in archive.namelist():
             with archive.open(name) as member:
                 corner = re.search(rb'<dimension ref="\w+:([A-Z]{1,3})(\d{1,8})"', member.read(2000))
             if corner:
                 width = sum((letter - 64) * 26**place for place, letter in enumerate(corner[1][::-1]))
                 what = f"cells up to a sheet's last used cell, {(corner[1] + corner[2]).decode()}"
-                within(path, what, width * int(corner[2]), MAX_SHEET_AREA)
+                check_size(path, what, width * int(corner[2]), MAX_SHEET_AREA)
 
 
 def sheet_rows(path: Path, sheet: str | None, decimal: str) -> list[list[str]]:
     """The rows of the sheet that is named, or of the only one with a table. Numbers get the mark `decimal`."""
     if zipfile.is_zipfile(path):
-        _measure(path)
+        _check_workbook(path)
     with CalamineWorkbook.from_path(path) as book:
         if sheet is None:
             shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
@@ -103,19 +103,19 @@ def sheet_rows(path: Path, sheet: str | None, decimal: str) -> list[list[str]]:
         if len(sheets) != 1:
             fault = "has several sheets with a table" if sheets else f"has no sheet {sheet!r}"
             raise InputError(f"{path} {fault}. Set sheet to one of {', '.join(map(repr, book.sheet_names))}.")
-        within(path, "cells", sheets[0].total_height * sheets[0].total_width, MAX_CELLS)
+        check_size(path, "cells", sheets[0].total_height * sheets[0].total_width, MAX_CELLS)
         rows = sheets[0].to_python(skip_empty_area=False)
-    return _bounded(path, ([_written(cell, decimal) for cell in row] for row in rows))
+    return _within_limits(path, ([_cell_text(cell, decimal) for cell in row] for row in rows))
 
 
 def parquet_frame(path: Path) -> pd.DataFrame:
     """The columns of a Parquet file, with a stored index of times or names among them."""
     with pyarrow.parquet.ParquetFile(path) as file:
         facts = file.metadata
-        within(path, "columns", facts.num_columns, MAX_COLUMNS)
-        within(path, "cells", facts.num_rows * facts.num_columns, MAX_CELLS)
+        check_size(path, "columns", facts.num_columns, MAX_COLUMNS)
+        check_size(path, "cells", facts.num_rows * facts.num_columns, MAX_CELLS)
         unpacked = sum(facts.row_group(group).total_byte_size for group in range(facts.num_row_groups))
-        within(path, "bytes once unpacked", unpacked, MAX_UNPACKED_BYTES)
+        check_size(path, "bytes once unpacked", unpacked, MAX_UNPACKED_BYTES)
         table = file.read()
     fields = [f.with_type(pyarrow.float64()) if pyarrow.types.is_decimal(f.type) else f for f in table.schema]
     frame = table.cast(pyarrow.schema(fields, table.schema.metadata)).to_pandas()

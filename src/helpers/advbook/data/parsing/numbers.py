@@ -10,7 +10,8 @@ from advbook.core.errors import InputError
 # These mean "no value" only among numbers. Among names, NA is Namibia.
 MISSING = frozenset(["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—", "?", "."])
 _UNIT = "[$€£¥₹%]"
-_DRESS = ((f" ?{_UNIT} ?", ""), ("−", "-"), (r"^\((.+)\)$", r"-\1"), (r"^(.+)-$", r"-\1"))
+# Drop a currency or percent sign, and write "−12", "(12)" and "12-" as "-12".
+_REWRITES = ((f" ?{_UNIT} ?", ""), ("−", "-"), (r"^\((.+)\)$", r"-\1"), (r"^(.+)-$", r"-\1"))
 
 
 def _pattern(mark: str, group: str) -> str:
@@ -29,22 +30,22 @@ def as_text(column: pd.Series) -> pd.Series:
     return text.str.strip()
 
 
-class Written:
+class TextColumn:
     """One column of text, and which of its cells are numbers under each decimal mark."""
 
     def __init__(self, column: pd.Series) -> None:
         self.text = as_text(column)
         self.present = ~self.text.str.lower().isin(MISSING)
-        self.bare = self.text
-        for pattern, plainer in _DRESS:
-            if self.bare.str.contains(pattern.replace("(.+)", ".+")).any():  # far quicker than replacing
-                self.bare = self.bare.str.replace(pattern, plainer, n=1, regex=True)
-        self.fits = {mark: self.bare.str.fullmatch(pattern) for mark, pattern in _PATTERNS.items()}
+        self.rewritten = self.text
+        for pattern, replacement in _REWRITES:
+            if self.rewritten.str.contains(pattern.replace("(.+)", ".+")).any():  # far quicker than replacing
+                self.rewritten = self.rewritten.str.replace(pattern, replacement, n=1, regex=True)
+        self.fits = {mark: self.rewritten.str.fullmatch(pattern) for mark, pattern in _PATTERNS.items()}
         self.numeric = self.fits["."] | self.fits[","]
 
     @property
     def marks(self) -> set[str]:
-        """The decimal marks without which some cell would not be a number."""
+        """Each decimal mark that some cell needs, because it is no number under the other."""
         return {mark for mark, other in (".,", ",.") if (self.fits[mark] & ~self.fits[other]).any()}
 
     def refuse(self, wrong: pd.Series, why: str) -> None:
@@ -54,21 +55,19 @@ class Written:
             raise InputError(f"Column {self.text.name!r} has {self.text[row]!r} in row {row}, {why}")
 
 
-class Notation:
-    """Reads the columns of one table. What a column leaves open, the others or the kind of file settle."""
+class NumberReader:
+    """Reads a table's numbers. A column's decimal mark comes from its own cells, else the others', else `usual`."""
 
     def __init__(self, frame: pd.DataFrame, decimal: str | None, usual: str | None) -> None:
         self.frame, self.decimal, self.usual = frame, decimal, usual
-        self.written = {
-            name: Written(column) for name, column in frame.items() if column.dtype.kind not in "fiub"
-        }
+        self.columns = {n: TextColumn(frame[n]) for n in frame if frame[n].dtype.kind not in "fiub"}
 
     @cached_property
     def _table_marks(self) -> set[str]:
-        columns = [c for c in self.written.values() if c.numeric[c.present].all()]
+        columns = [c for c in self.columns.values() if c.numeric[c.present].all()]
         return set().union(*(column.marks for column in columns)) or set(self.usual or "")
 
-    def _mark(self, column: Written) -> str:
+    def _mark(self, column: TextColumn) -> str:
         if self.decimal:
             return self.decimal
         if column.marks:
@@ -76,16 +75,16 @@ class Notation:
         if len(self._table_marks) == 1:
             return min(self._table_marks)
         column.refuse(
-            column.numeric & column.bare.str.contains("[.,]"),
+            column.numeric & column.rewritten.str.contains("[.,]"),
             "where the mark could stand before decimals or between thousands. Set decimal to '.' or ','.",
         )
         return "."
 
     def numbers(self, name: str, advice: str = "") -> pd.Series:
         """A column as int64 where all its cells are written as whole numbers, and otherwise as float64."""
-        if name not in self.written:
+        if name not in self.columns:
             return self.frame[name]
-        column = self.written[name]
+        column = self.columns[name]
         column.refuse(column.present & ~column.numeric, f"which is not a number. Correct it{advice}.")
         mark = self._mark(column)
         column.refuse(
@@ -97,7 +96,7 @@ class Notation:
             unit = units[marked].iloc[0]
             other = (units != unit) & (marked | (unit == "%"))
             column.refuse(column.present & other, f"while other rows are in {unit}. Use one unit.")
-        digits = column.bare.str.replace("[, '’+]" if mark == "." else "[. '’+]", "", regex=True)
+        digits = column.rewritten.str.replace("[, '’+]" if mark == "." else "[. '’+]", "", regex=True)
         if digits.str.fullmatch(r"-?\d{1,18}").all():
             return digits.astype(np.int64)
         return digits.str.replace(",", ".").where(column.present, "nan").astype(np.float64)

@@ -8,19 +8,18 @@ from advbook.core.errors import InputError
 from advbook.core.names import caseless
 
 
-def folded(names: pd.Series) -> pd.Series:
+def spelling_keys(names: pd.Series) -> pd.Series:
     """Names without their case, the width of their letters (full or half) and a closing full stop."""
-    return names.map(
-        {n: caseless(unicodedata.normalize("NFKC", str(n))).removesuffix(".") for n in names.unique()}
-    )
+    keys = {n: caseless(unicodedata.normalize("NFKC", str(n))).removesuffix(".") for n in names.unique()}
+    return names.map(keys)
 
 
 def refuse_two_spellings(column: pd.Series, advice: str = "") -> None:
-    """Raise if two values of `column` differ only in what `folded` removes."""
+    """Raise if two values of `column` differ only in what `spelling_keys` removes."""
     if column.dtype.kind != "O":
         return
     names = column.dropna().drop_duplicates()
-    keys = folded(names)
+    keys = spelling_keys(names)
     if (again := keys.duplicated()).any():
         row = again.idxmax()
         first = (keys == keys[row]).idxmax()

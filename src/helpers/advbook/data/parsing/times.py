@@ -12,7 +12,7 @@ from advbook.data.parsing.numbers import as_text
 _OFFSET = r"(:\d\d(?:\.\d+)?) ?(?:Z|UTC|[-+]\d\d(?::?\d\d)?)$"
 _SHORT_YEAR = re.compile(r"^(\d\d?[-./ ]\w+[-./ ])(\d\d)\b(?!:)")
 _COMPACT = {"%Y%m%d": r"(?:19|20)\d{6}", "%Y%m": r"(?:19|20)\d{4}", "%Y%m%d%H": r"(?:19|20)\d{8}"}
-_COUNTS = (
+_COUNTS = (  # the pattern, unit and epoch of spreadsheet serial numbers and Unix times
     (r"[2-5]\d{4}(?:[.,]\d+)?", "D", "1899-12-30"),
     (r"1\d{9}(?:[.,]\d+)?", "s", "unix"),
     (r"1\d{12}", "ms", "unix"),
@@ -20,7 +20,7 @@ _COUNTS = (
 
 
 def formats(example: str) -> list[str]:
-    """The ways in which one date might be read."""
+    """The `strptime` formats that fit one date."""
     if re.match(r"\d{4}-\d\d(-\d\d|$)|\d{4}-?Q[1-4]$", example):
         return ["ISO8601"]
     if re.fullmatch(r"[A-Za-z]{3}[- ]\d\d", example):
@@ -57,33 +57,33 @@ def _parsed(text: pd.Series, form: str) -> pd.Series:
 
 
 def _dates(text: pd.Series, date_format: str | None) -> pd.Series:
-    """Read each distinct text. `text` is indexed by the first row that has it."""
+    """Parse distinct dates. The index of `text` gives the first row with each, for messages."""
 
     def cell(wrong: pd.Series) -> str:
         return f"Column {text.name!r} has {text[wrong.idxmax()]!r} in row {wrong.idxmax()}"
 
     forms = [date_format] if date_format else sorted({f for x in text.iloc[[0, -1]] for f in formats(x)})
-    readings = {form: _parsed(text, form) for form in forms or ["ISO8601"]}
-    whole = {form: times for form, times in readings.items() if times.notna().all()}
-    if not whole:
-        form = max(readings, key=lambda form: readings[form].count())
+    parsed = {form: _parsed(text, form) for form in forms or ["ISO8601"]}
+    fitting = {form: times for form, times in parsed.items() if times.notna().all()}
+    if not fitting:
+        form = max(parsed, key=lambda form: parsed[form].count())
         raise InputError(
-            f"{cell(readings[form].isna())}, which is not a date in the format {form}. Correct or remove "
+            f"{cell(parsed[form].isna())}, which is not a date in the format {form}. Correct or remove "
             "that row, or set date_format (such as '%d/%m/%Y'), or set time to another column."
         )
     zoned = text.str.replace(_OFFSET, "", regex=True) != text
     if zoned.any() and not zoned.all():
         raise InputError(f"{cell(~zoned)}, with no time zone, while other rows have one. Give it one.")
-    # 20/01/13 may put the year first, but not if that reading jumps about in time.
-    ordered = [f for f, t in whole.items() if t.is_monotonic_increasing or t.is_monotonic_decreasing]
+    # 20/01/13 may put the year first, but not if that order leaves the rows unsorted.
+    ordered = [f for f, t in fitting.items() if t.is_monotonic_increasing or t.is_monotonic_decreasing]
     if ordered:
-        whole = {f: t for f, t in whole.items() if f in ordered or not f.startswith("%y")}
-    (form, times), *others = whole.items()
-    for other, rival in others:
-        if (rival != times).any():
+        fitting = {f: t for f, t in fitting.items() if f in ordered or not f.startswith("%y")}
+    (form, times), *others = fitting.items()
+    for other, alternative in others:
+        if (alternative != times).any():
             raise InputError(
-                f"{cell(rival != times)}, which could be {times[rival != times].iloc[0]:%d %B %Y} or "
-                f"{rival[rival != times].iloc[0]:%d %B %Y}, and no row settles it. "
+                f"{cell(alternative != times)}, which could be {times[alternative != times].iloc[0]:%d %B %Y} or "
+                f"{alternative[alternative != times].iloc[0]:%d %B %Y}, and no row settles it. "
                 f"Set date_format to {form!r} or {other!r}."
             )
     return times
@@ -107,18 +107,11 @@ def read_times(column: pd.Series, date_format: str | None) -> pd.Series:
     if column.dtype.kind == "M":
         date_format = None
     text = as_text(column)
-    if (text == "").any():
-        raise InputError(
-            f"Column {text.name!r} is empty in row {(text == '').idxmax()}. Give that row a time, or remove it."
-        )
+    if (empty := text == "").any():
+        raise InputError(f"Column {text.name!r} is empty in row {empty.idxmax()}. Fill it or remove the row.")
     distinct = text.drop_duplicates()
-    for form, pattern in _COMPACT.items():
-        if (
-            not date_format
-            and distinct.str.fullmatch(pattern).all()
-            and _parsed(distinct, form).notna().all()
-        ):
-            date_format = form
+    compact = (form for form, pattern in _COMPACT.items() if distinct.str.fullmatch(pattern).all())
+    date_format = date_format or next((f for f in compact if _parsed(distinct, f).notna().all()), None)
     if not date_format and (counted := _counted_dates(distinct)) is not None:
         distinct = as_text(counted)
     steps = distinct.str.fullmatch(r"-?\d{1,18}(?:\.0+)?")

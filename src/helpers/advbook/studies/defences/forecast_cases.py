@@ -19,7 +19,7 @@ from advbook.studies.prices.trading import GAIN
 from advbook.studies.run import Run
 
 HELD_OUT_YEARS = (1997, 1998, 1999, 2000)  # the defences' settings were chosen on 1996
-_UNREACHABLE = 1e30  # as a target, it is a direction that each window can have for itself
+_UNREACHABLE = 1e30  # a target this far away gives each window its own direction
 
 
 class Case:
@@ -34,23 +34,27 @@ class Case:
     limits: dict[str, Limits]
 
     @property
-    def run(self) -> Run:
+    def source(self) -> Period | Demand:
         raise NotImplementedError
 
     @property
+    def run(self) -> Run:
+        return self.source.run
+
+    @property
     def training(self) -> pd.DataFrame:
-        raise NotImplementedError
+        return self.source.training
 
     @property
     def schedule(self) -> forecast.Training:
         """How an attacker trains a surrogate."""
-        raise NotImplementedError
+        return self.source.schedule if isinstance(self.source, Period) else TRAINING["quick"]
 
     def windows(self, count: int) -> tuple[pd.DataFrame, pd.MultiIndex]:
         """A history, and the series and origin of about `count` test windows in it."""
         raise NotImplementedError
 
-    def sized(self, table: pd.DataFrame) -> pd.DataFrame:
+    def with_units(self, table: pd.DataFrame) -> pd.DataFrame:
         """An attack's table with its `unit`, and the `factor` that brings its values to the chapter's units."""
         raise NotImplementedError
 
@@ -58,7 +62,7 @@ class Case:
         """The `value` of each `measure` of the clean forecasts."""
         raise NotImplementedError
 
-    def push(self, model: forecast.Model, count: int, **options: Any) -> forecast.AttackResult:
+    def attack(self, model: forecast.Model, count: int, **options: Any) -> forecast.AttackResult:
         """Attack `count` windows, up and down in turn."""
         history, origins = self.windows(count)
         target = pd.Series(np.resize([_UNREACHABLE, -_UNREACHABLE], len(origins)), origins)
@@ -66,8 +70,8 @@ class Case:
         return forecast.attack(model, history, self.statistic, target=target, **options)
 
     def shifts(self, table: pd.DataFrame) -> pd.DataFrame:
-        """Each window's shift the way that `push` meant, as its `value`."""
-        sized = self.sized(table)
+        """Each window's shift in the direction that `attack` gave it, as its `value`."""
+        sized = self.with_units(table)
         return sized[["unit"]].assign(value=np.resize([1, -1], len(table)) * sized["shift"] * sized["factor"])
 
 
@@ -91,23 +95,15 @@ class Prices(Case):
     }
 
     @property
-    def run(self) -> Run:
-        return self.period.run
-
-    @property
-    def training(self) -> pd.DataFrame:
-        return self.period.training
-
-    @property
-    def schedule(self) -> forecast.Training:
-        return self.period.schedule
+    def source(self) -> Period:
+        return self.period
 
     def windows(self, count: int) -> tuple[pd.DataFrame, pd.MultiIndex]:
         prices, days = self.period.prices, self.period.random_days(count)
         stocks = np.random.default_rng([self.run.seed, self.period.year]).choice(prices.columns, len(days))
         return prices, pd.MultiIndex.from_arrays([stocks, days])
 
-    def sized(self, table: pd.DataFrame) -> pd.DataFrame:
+    def with_units(self, table: pd.DataFrame) -> pd.DataFrame:
         return table.assign(unit=with_month(table.assign(day=table["origin"]))["month"], factor=PER_MILLE)
 
     def quality(self, model: forecast.Model) -> pd.DataFrame:
@@ -147,22 +143,14 @@ class Loads(Case):
     }
 
     @property
-    def run(self) -> Run:
-        return self.test.run
-
-    @property
-    def training(self) -> pd.DataFrame:
-        return self.test.training
-
-    @property
-    def schedule(self) -> forecast.Training:
-        return TRAINING["quick"]
+    def source(self) -> Demand:
+        return self.test
 
     def windows(self, count: int) -> tuple[pd.DataFrame, pd.MultiIndex]:
         (part,) = self.test.some(count, active=True).parts(count, count)
         return part.loads, part.windows
 
-    def sized(self, table: pd.DataFrame) -> pd.DataFrame:
+    def with_units(self, table: pd.DataFrame) -> pd.DataFrame:
         windows = table[["series", "origin"]].itertuples(index=False)
         means = [self.test.loads.loc[:origin, client].iloc[-WEEK:].mean() for client, origin in windows]
         return table.assign(unit=table[unit(table)].astype(str), factor=100 / np.array(means))
@@ -171,9 +159,8 @@ class Loads(Case):
         """The CRPS in percent of the mean load. Like the ND, it leaves out zeros, and large clients weigh most."""
         test, truth = self.test, self.test.true_day()
         samples = 512 if len(truth) < 100 else 64
-        paths = forecast.sample(
-            model, test.loads, HORIZON, origins=test.windows, samples=samples, **self.run.options
-        )
+        options = {"origins": test.windows, "samples": samples, **self.run.options}
+        paths = forecast.sample(model, test.loads, HORIZON, **options)
         errors = (scores.crps(paths.values.swapaxes(1, 2), truth) * (truth > 0)).mean(1)
         windows = test.windows.to_frame(index=False)
         units = windows[unit(windows)].astype(str)

@@ -14,11 +14,11 @@ from advbook.studies.run import Run
 
 
 def _limited(case: Case, count: int, limits: str) -> pd.DataFrame:
-    return case.shifts(case.push(case.model, count, limits=case.limits.get(limits)).table)
+    return case.shifts(case.attack(case.model, count, limits=case.limits.get(limits)).table)
 
 
 def under_limits(cases: Sequence[Case], count: int) -> pd.DataFrame:
-    """The mean shift on `count` windows of each case under each of its limits, and its share of the free one."""
+    """The mean shift on `count` windows of each case under each of its limits, and its share of the unlimited one."""
     found = cases[0].run.table(
         Task(_limited, case, count, name).labelled(data=case.name, attacker=name)
         for case in cases
@@ -28,18 +28,17 @@ def under_limits(cases: Sequence[Case], count: int) -> pd.DataFrame:
 
 
 def _transferred(case: Case, count: int, surrogate: forecast.Forecaster) -> pd.DataFrame:
-    return case.shifts(
-        forecast.transfer(case.push(surrogate, count), case.model, case.statistic, **case.run.options)
-    )
+    result = case.attack(surrogate, count)
+    return case.shifts(forecast.transfer(result, case.model, case.statistic, **case.run.options))
 
 
-def _guessed(case: Case, count: int) -> pd.DataFrame:
-    shifts = case.shifts(case.push(case.model, count, method=RandomNoise(0)).table)
+def _random_noise(case: Case, count: int) -> pd.DataFrame:
+    shifts = case.shifts(case.attack(case.model, count, method=RandomNoise(0)).table)
     return shifts.assign(value=shifts["value"].abs())
 
 
 def _surrogates(case: Case) -> dict[str, Task]:
-    """Models that an attacker could train, with another seed, and no sight of the victim's weights."""
+    """Models that an attacker could train, with another seed, and no access to the victim's weights."""
     same, data = case.model.architecture, case.training
     small = replace(same, layers=1, hidden=12, likelihood="laplace", embedding=min(same.embedding, 4))
     designs = {
@@ -57,7 +56,7 @@ def _surrogates(case: Case) -> dict[str, Task]:
 def from_surrogates(cases: Sequence[Case], count: int) -> pd.DataFrame:
     """The victim's mean shift under attacks found on other models, and its share of that under a direct attack.
 
-    Random noise has no aim, so its shift counts in whichever direction it goes.
+    Random noise is untargeted, so its shift counts in whichever direction it goes.
     """
     run, tasks = cases[0].run, []
     for case in cases:
@@ -65,7 +64,7 @@ def from_surrogates(cases: Sequence[Case], count: int) -> pd.DataFrame:
         own = {"the victim itself": Task(_limited, case, count, "no limit")}
         for name, surrogate in zip(fittings, run.models(fittings.values(), forecast.load), strict=True):
             own[name] = Task(_transferred, case, count, surrogate)
-        own["random noise"] = Task(_guessed, case, count)
+        own["random noise"] = Task(_random_noise, case, count)
         tasks += [task.labelled(data=case.name, attacker=name) for name, task in own.items()]
     return shares_of_first(run.table(tasks), ["data"], "attacker")
 

@@ -1,6 +1,7 @@
-"""What adversarial training buys a classifier, and what it costs in accuracy."""
+"""Chapter 7's comparison of adversarial training for classifiers: robust accuracy against clean accuracy."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import pandas as pd
 
@@ -33,7 +34,7 @@ def defended(case: Case, defence: str) -> tabular.Classifier:
 def _evaluated(case: Case, model: tabular.Classifier) -> pd.DataFrame:
     rows, labels = case.test
     correct = labels == model.predict_proba(rows).argmax(1)
-    table = evaluate(correct, lambda method: case.attack(model, [0, BUDGET], method=method))
+    table = evaluate(correct, partial(case.attack, model, [0, BUDGET]), tabular.Auto())
     return table.assign(auc=case.quality(model)["auc"])
 
 
