@@ -72,3 +72,7 @@ def test_random_days_cover_the_year_and_follow_the_seed(study):
     )
     assert period.random_days(9).is_unique and period.random_days(1000).equals(days)
     assert not Period(Run(seed=1), period.year, period.prices).random_days(9).equals(period.random_days(9))
+
+
+def test_a_year_that_is_named_twice_counts_once():
+    assert [period.year for period in periods(Run(), [1997, 1993, 1997])] == [1997, 1993]

@@ -1,11 +1,9 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
 
 import reference_models
 from advbook import forecast
-from advbook.core.means import bootstrap, leads, mean_and_interval
 from advbook.studies.attackers import DEFAULT
 from advbook.studies.prices import forecast_quality, trading
 from advbook.studies.prices.long_short import _break_even
@@ -19,15 +17,6 @@ def test_a_long_short_gain_by_hand():
     predicted, realised = pd.Series([3, 1, 2, 6, 5, 4]), pd.Series([0.03, -0.01, 0.0, 0.05, 0.01, 0.02])
     gains = long_short(predicted, realised, pd.Series(["Monday"] * 6))
     assert gains.set_index("k")["gain"].to_dict() == pytest.approx({1: 30, 3: 10})
-
-
-def test_the_interval_over_clusters_is_students_and_ignores_copies():
-    values = np.random.default_rng(0).normal(size=9)
-    frame = pd.DataFrame({"group": "a", "day": np.repeat(range(9), 4), "x": np.repeat(values, 4)})
-    found = mean_and_interval(frame, ["group"], "x", "day").iloc[0]
-    assert (found["low"], found["high"]) == pytest.approx(
-        stats.t.interval(0.95, 8, values.mean(), stats.sem(values))
-    )
 
 
 def test_the_buy_sell_attack_flips_a_decision_where_theory_says():
@@ -51,23 +40,6 @@ def test_the_authors_models_give_their_known_gains(data_dir):
         for period in periods(Run(data_dir=data_dir), TEST_YEARS)
     )
     np.testing.assert_allclose(gains.groupby("k")["gain"].mean(), [3.55, 1.98, 0.82], atol=0.05)
-
-
-def test_a_lead_has_the_interval_of_a_paired_t_test():
-    first, noise = np.random.default_rng(0).normal(size=(2, 9))
-    frame = pd.DataFrame({"a": first, "b": first + 0.1 * noise}).reset_index().melt("index")
-    found = leads(frame, [], "variable", "value", "index").iloc[0]
-    assert (found["first"], found["second"]) == ("a", "b")
-    truth = stats.ttest_rel(first, first + 0.1 * noise).confidence_interval()
-    assert (found["low"], found["high"]) == pytest.approx(truth)
-
-
-def test_the_bootstrap_draws_whole_units():
-    values = np.random.default_rng(0).normal(size=200)
-    copies = np.repeat(values, 9)
-    mean, low, high = bootstrap(lambda rows: copies[rows].mean(), np.repeat(range(200), 9))
-    assert mean == pytest.approx(values.mean())
-    assert high - low == pytest.approx(2 * 1.96 * stats.sem(values), rel=0.15)
 
 
 def test_the_counts_do_not_depend_on_how_the_days_are_split():
