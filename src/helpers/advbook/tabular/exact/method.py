@@ -163,8 +163,8 @@ class _Question:
 
     def _candidates(self, corners: list[np.ndarray], columns: np.ndarray) -> np.ndarray:
         """Encoded rows: the first solution as it is, and the best of all once polished."""
-        starts, width = np.array(corners) @ columns.T, self.network.width
-        best = polished(self.network, self.weights, starts, (self.low[:width], self.high[:width]), self.whole)
+        starts, box = np.array(corners) @ columns.T, np.stack([self.low, self.high])[:, : self.network.width]
+        best = polished(self.network, self.weights, starts, box, self.whole)
         return np.vstack([starts[0], best[:CANDIDATES]])
 
     def _program(self) -> tuple[Program, np.ndarray, Linear]:

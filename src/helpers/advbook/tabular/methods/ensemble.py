@@ -3,16 +3,18 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from advbook.core.budgets import L2
-from advbook.core.descent import Schedule, descend
+from advbook.core.descent import Schedule
 from advbook.tabular.methods import reallocation as ladder
 from advbook.tabular.methods.mutation import mutated
 from advbook.tabular.search.lattice import Lattice
+from advbook.tabular.search.pgd import descend_in_box
 from advbook.tabular.search.projection import Mender
 from advbook.tabular.search.state import Search
 
@@ -33,6 +35,9 @@ class _Batch:
     lattice: Lattice
     goals: Tensor | None  # the criterion's goal that each aims at. Without them, whichever is nearest
     last: tuple[Tensor, Tensor, Tensor] | None = None  # the previous points, losses and gradients
+
+
+Gradient = Callable[[_Batch, Tensor, Tensor, int], Tensor]
 
 
 class Hunt:
@@ -166,13 +171,12 @@ class Hunt:
             wishes = ladder.purchases(batch.lattice, values, rises, draws[..., ladder.RUNGS :].mT)
             self._score(offers, *self.mender.settle(offers.lattice, wishes.flatten(0, 1)))
 
-    def descend(self, rows: Tensor, starts: range, steps: int, slopes: Callable[..., Tensor]) -> None:
+    def descend(self, rows: Tensor, starts: range, steps: int, slopes: Gradient) -> None:
         """Descend on a real-valued wish, and score its valid neighbour. Start 0 is the clean row."""
         search, radius = self.search, self.search.radius
         ranks = [(start - 1) % self.goals.shape[1] for start in starts]
         batch = self._batch(rows, len(starts), self.goals[rows][:, ranks].flatten() if starts[0] else None)
-        lattice = batch.lattice
-        low, high = lattice.low * lattice.cost, lattice.high * lattice.cost
+        lattice, (low, high) = batch.lattice, batch.lattice.box
         wish, eagerness = torch.zeros_like(low), torch.ones_like(low)
         if starts[0]:
             draws = search.uniform(rows, ("start", starts), len(starts), 3, search.schema.width)
@@ -186,44 +190,35 @@ class Hunt:
                 (lattice.cost > radius / 8) & lattice.euclidean, (4 * favour - 1.5).exp2(), 1
             )
 
-        def gradient(wish: Tensor, step: int) -> Tensor:
-            return self._downhill(batch, wish * eagerness, slopes, step, (wish > low, wish < high))
+        def gradient(wish: Tensor, step: int) -> Tensor | None:
+            return self._at_projection(batch, slopes, wish * eagerness, step)
 
-        schedule = Schedule(steps, first=1.0, last=0.03)
-        descend(gradient, wish, radius, search.ball, schedule, lambda wish: wish.clamp(low, high))
+        descend_in_box(
+            gradient, wish, (low, high), radius, search.ball, Schedule(steps, first=1.0, last=0.03)
+        )
 
-    def slide(self, rows: Tensor, slopes: Callable[..., Tensor]) -> None:
+    def slide(self, rows: Tensor, slopes: Gradient) -> None:
         """Euclidean steps from each valid point to the next, for a box that rules cut through.
 
         A step along the gradient's signs forgets which of two features that a rule ties matters more.
         """
         batch = self._batch(rows, 1)
         lattice, start = batch.lattice, torch.zeros_like(batch.lattice.low)
-        low, high = lattice.low * lattice.cost, lattice.high * lattice.cost
-        descend(
-            lambda wish, step: self._downhill(batch, wish, slopes, step, (wish > low, wish < high)),
+        descend_in_box(
+            partial(self._at_projection, batch, slopes),
             start,
+            lattice.box,
             lattice.radius * math.sqrt(start.shape[1]),
             L2(),
             Schedule(2 * STEPS, first=0.2, last=0.02),
             lambda wish: self.mender.settle(lattice, wish)[0].float() * lattice.cost,
         )
 
-    def _downhill(
-        self,
-        batch: _Batch,
-        wish: Tensor,
-        slopes: Callable[..., Tensor],
-        step: int,
-        room: tuple[Tensor, Tensor],
-    ) -> Tensor:
-        """The slope at the valid neighbour of `wish`, where there is `room` to fall or to rise."""
+    def _at_projection(self, batch: _Batch, slopes: Gradient, wish: Tensor, step: int) -> Tensor | None:
+        """The gradient at the projection of `wish` onto the valid rows, or None once all rows are broken."""
         if self.search.broken[batch.rows].all():
-            return torch.zeros_like(wish)
-        moves, allowed = self.mender.settle(batch.lattice, wish)
-        slope = (slopes(batch, moves, allowed, step) / batch.lattice.cost).nan_to_num(0, 0, 0)
-        slope = slope * torch.where(slope > 0, *room)
-        return (slope / slope.abs().amax(1, keepdim=True).clamp_min(1e-300)).float()
+            return None
+        return slopes(batch, *self.mender.settle(batch.lattice, wish), step) / batch.lattice.cost
 
     def evolve(self, rows: Tensor, generations: range) -> None:
         """Mutate each row's best move, and try the sums of the changes that helped most."""

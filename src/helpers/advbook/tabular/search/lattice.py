@@ -87,6 +87,11 @@ class Lattice:
         part.offsets = self.offsets[index] if self.definitions else self.offsets
         return part
 
+    @property
+    def box(self) -> tuple[Tensor, Tensor]:
+        """`low` and `high` as scaled changes."""
+        return self.low * self.cost, self.high * self.cost
+
     def stepped(self, moves: Tensor) -> Tensor:
         """The rows after `moves`, in float64, before the derived columns follow their formulas."""
         points = torch.addcmul(self.clean, moves.double(), self.step)

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from advbook.core.budgets import BALLS
 from advbook.core.checks import Count, NonNegative, Settings
-from advbook.core.descent import Schedule, descend
+from advbook.core.descent import Schedule
 from advbook.tabular.criteria import Misclassified
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
+from advbook.tabular.search.pgd import descend_in_box
 from advbook.tabular.search.projection import Mender
 from advbook.tabular.search.state import admissible, useful_radius
 from advbook.tabular.victims import input_dtypes
@@ -69,19 +70,17 @@ def _mender(schema: Schema, norm: str, radius: float, device: torch.device) -> M
 
 def _descent(lattice: Lattice, margin: Margin, labels: Tensor, steps: int) -> Tensor:
     """The scaled change of least margin along a descent over the columns that can move."""
-    low, high = lattice.low * lattice.cost, lattice.high * lattice.cost
-    best, least = torch.zeros_like(low), torch.full_like(low[:, :1], torch.inf)
+    best, least = torch.zeros_like(lattice.low), torch.full_like(lattice.low[:, :1], torch.inf)
 
+    @torch.enable_grad()
     def gradient(wish: Tensor, _: int) -> Tensor:
         nonlocal best, least
-        with torch.enable_grad():
-            heights = margin(lattice, leaf := wish.detach().requires_grad_(), labels)[:, None]
-            slope = torch.autograd.grad(heights.sum(), leaf)[0].nan_to_num(0, 0, 0)
-        best, least = wish.where(heights < least, best), least.minimum(heights)
-        return slope * torch.where(slope > 0, wish > low, wish < high)
+        margins = margin(lattice, leaf := wish.detach().requires_grad_(), labels)[:, None]
+        best, least = wish.where(margins < least, best), least.minimum(margins.detach())
+        return torch.autograd.grad(margins.sum(), leaf)[0]
 
     schedule = Schedule(steps + 1, first=0.8, last=0.1)
-    descend(gradient, best, lattice.radius, lattice.ball, schedule, lambda wish: wish.clamp(low, high))
+    descend_in_box(gradient, best, lattice.box, lattice.radius, lattice.ball, schedule)
     return best
 
 
