@@ -242,7 +242,7 @@ def test_bad_arguments_are_refused(loans):
             tabular.attack(loans.model, **good | change)
 
 
-def test_trades_make_no_tensor_on_the_default_device(loans, device):
+def test_budget_reallocation_makes_no_tensor_on_the_default_device(loans, device):
     model, labels = copy.deepcopy(loans.model).to(device), loans.labels.map(loans.model.classes_.index)
     with torch.device("meta"):
         result = tabular.attack(

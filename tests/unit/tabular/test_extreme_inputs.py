@@ -44,8 +44,8 @@ def broken(result, epsilon):
 @every_unit
 def test_units_do_not_change_the_verdict(unit):
     rows, labels, schema, model, margin = problem(unit)
-    for norm, slope in [("l2", 5), ("linf", 7)]:
-        breakable = margin < 0.1 * slope
+    for norm, dual_norm in [("l2", 5), ("linf", 7)]:
+        breakable = margin < 0.1 * dual_norm
         assert 0.2 < breakable.mean() < 0.9
         for method in METHODS:
             result = tabular.attack(model, rows, labels, schema, [0, 0.1], method=method, norm=norm)

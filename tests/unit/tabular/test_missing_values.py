@@ -39,7 +39,7 @@ def test_the_default_matches_the_closed_form_on_the_values_that_are_there(norm):
     random, weights = np.random.default_rng(0), np.array([1.0, -2.0, 0.5])
     rows = pd.DataFrame(random.normal(size=(60, 3)), columns=list("abc")).mask(random.random((60, 3)) < 0.4)
     score = rows.fillna(0) @ weights + 0.1
-    slope = np.linalg.norm(rows.notna() * weights, {"l2": 2, "linf": 1}[norm], axis=1)
+    dual_norm = np.linalg.norm(rows.notna() * weights, {"l2": 2, "linf": 1}[norm], axis=1)
     result = tabular.attack(
         lambda x: x.nan_to_num(0) @ torch.tensor(weights) + 0.1,
         rows,
@@ -49,7 +49,8 @@ def test_the_default_matches_the_closed_form_on_the_values_that_are_there(norm):
         norm=norm,
     )
     assert (
-        result.table["status"].tolist() == np.where(abs(score) < 0.5 * slope, "broken", "not_broken").tolist()
+        result.table["status"].tolist()
+        == np.where(abs(score) < 0.5 * dual_norm, "broken", "not_broken").tolist()
     )
     assert result.adversarial(0.5).isna().equals(rows.isna())
 

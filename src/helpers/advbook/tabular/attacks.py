@@ -93,9 +93,7 @@ def attack(
             for chunk in np.split(valid, range(size, len(valid), size)):
                 clean = findings.points[chunk].to(victim.device)
                 keys = row_keys(pd.DataFrame(clean.cpu().numpy()))
-                search = Search(
-                    victim, schema, ball, 0, clean, criterion[chunk], keys, seed, lambda: bar.update(0)
-                )
+                search = Search(victim, schema, ball, 0, clean, criterion[chunk], keys, seed, bar.update)
                 findings.correct[chunk] = _correct(search, rows.index[chunk])
                 for epsilon in budgets:
                     _attack_chunk(searcher, search, epsilon, chunk, findings, rows.dtypes)
@@ -109,7 +107,7 @@ def commonest_fault(violations: pd.DataFrame) -> str:
     failed = violations[check]
     text = f"`{check}` fails in {failed.sum():,} of the rows, first in row {failed.idxmax()}."
     if check.endswith(" is not missing"):
-        text += " A gap needs `nullable: true` in the schema, and a model that accepts it."
+        text += " A missing value needs `nullable: true` in the schema, and a model that accepts it."
     return text
 
 
@@ -120,13 +118,13 @@ def method_of(method: str | Method) -> Method:
 
 
 def _attack_chunk(
-    method: Method, everyone: Search, epsilon: float, chunk: np.ndarray, findings: Findings, dtypes: pd.Series
+    method: Method, search: Search, epsilon: float, chunk: np.ndarray, findings: Findings, dtypes: pd.Series
 ) -> None:
-    """Attack the rows that still stand. One that a smaller budget broke stays so: results are monotone."""
+    """Attack the unbroken rows. A row that a smaller budget broke stays broken, so results are monotone."""
     left = np.flatnonzero(findings.correct[chunk] & (findings.budgets[chunk] > epsilon))
-    radius = useful_radius(everyone.schema, everyone.ball, epsilon)
+    radius = useful_radius(search.schema, search.ball, epsilon)
     if radius > 0 and len(left):
-        search = replace(everyone.of(left), radius=radius)
+        search = replace(search.of(left), radius=radius)
         method.run(search)
         won, points, norms = _rechecked(search, dtypes)
         won = chunk[left[won]]
@@ -146,13 +144,13 @@ def _correct(search: Search, index: pd.Index) -> np.ndarray:
 
 
 def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, np.ndarray]:
-    """The positions, points and norms of the successes that stand on the values that the user gets back."""
+    """The positions, points and norms of the successes that still hold on the values that the user gets back."""
     schema, claimed = search.schema, search.broken.nonzero()[:, 0]
     clean = search.clean[claimed]
     found = decoded_like(schema, search.victim.snapped(search.found[claimed]), dtypes)
     points = schema.encode(found, torch.float64).to(clean.device)
-    stands = admissible(schema, search.ball, search.radius, points, clean)
-    if stands.any():
-        stands[stands.clone()] = search.criterion[claimed[stands]].met(search.victim.predict(points[stands]))
+    holds = admissible(schema, search.ball, search.radius, points, clean)
+    if holds.any():
+        holds[holds.clone()] = search.criterion[claimed[holds]].met(search.victim.predict(points[holds]))
     sizes = distance(schema, search.ball, points, clean).clamp_max(search.radius)
-    return claimed[stands].cpu().numpy(), points[stands].cpu(), sizes[stands].cpu().numpy()
+    return claimed[holds].cpu().numpy(), points[holds].cpu(), sizes[holds].cpu().numpy()

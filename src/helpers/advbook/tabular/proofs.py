@@ -24,10 +24,10 @@ class ProofResult(AttackResult):
     The true robust accuracy lies between `proved_accuracy` and `robust_accuracy`.
     """
 
-    _standing: ClassVar[tuple[str, ...]] = ("proved_safe", "undecided")
+    _robust: ClassVar[tuple[str, ...]] = ("proved_safe", "undecided")
 
     def _unbroken(self, epsilon: float) -> np.ndarray | str:
-        return np.where(self._findings.proved >= epsilon, *self._standing)
+        return np.where(self._findings.proved >= epsilon, *self._robust)
 
     @cached_property
     def proved_accuracy(self) -> pd.Series:

@@ -18,7 +18,7 @@ FALLEN = ("invalid_input", "misclassified", "broken")
 
 
 class Findings:
-    """For each row: its encoded point, which an example replaces, and the least budget that broke it."""
+    """For each row: its encoded example, or else the row itself, and the least budget that broke it."""
 
     def __init__(self, points: Tensor) -> None:
         self.points, self.correct = points, np.zeros(len(points), bool)
@@ -43,10 +43,10 @@ class AttackResult:
     epsilons: tuple[float, ...]
     violations: pd.DataFrame
     _findings: Findings
-    _standing: ClassVar[tuple[str, ...]] = ("not_broken",)
+    _robust: ClassVar[tuple[str, ...]] = ("not_broken",)
 
     def _unbroken(self, epsilon: float) -> np.ndarray | str:
-        return self._standing[0]
+        return self._robust[0]
 
     def _share(self, statuses: Sequence[str]) -> pd.Series:
         counted = self.table[self.table["status"] != "invalid_input"]
@@ -70,7 +70,7 @@ class AttackResult:
     @cached_property
     def robust_accuracy(self) -> pd.Series:
         """By budget, the share of `not_broken` among the valid rows. It is an upper bound on the true share."""
-        return self._share(self._standing).rename("robust_accuracy")
+        return self._share(self._robust).rename("robust_accuracy")
 
     def adversarial(self, epsilon: float) -> pd.DataFrame:
         """The rows as attacked at one of the budgets. A row that was not broken is unchanged."""
@@ -81,7 +81,7 @@ class AttackResult:
     def counts(self) -> pd.DataFrame:
         """By budget, how many rows have each status."""
         counts = pd.crosstab(self.table["epsilon"], self.table["status"])
-        return counts.reindex(columns=[*FALLEN, *self._standing], fill_value=0).rename_axis(columns=None)
+        return counts.reindex(columns=[*FALLEN, *self._robust], fill_value=0).rename_axis(columns=None)
 
     def __repr__(self) -> str:
         return self.counts.join(self.robust_accuracy).to_string()

@@ -63,9 +63,9 @@ def brute_force(rules, classes, seed, epsilons):
 def stages(request, monkeypatch):
     """Small problems seldom get as far as the last stage, so it is also tested without the others."""
     if request.param != "whole":
-        monkeypatch.setattr(method._Question, "_narrow", lambda *_: [])
+        monkeypatch.setattr(method._Query, "_narrow", lambda *_: [])
         monkeypatch.setattr(
-            method._Question, "_candidates", lambda self, _, columns: np.full((1, len(columns)), np.nan)
+            method._Query, "_candidates", lambda self, _, columns: np.full((1, len(columns)), np.nan)
         )
 
 
@@ -384,9 +384,9 @@ def rebinding(x):
         (lambda x: 0 * x.view(torch.bfloat16)[:, 1].float() - 2, "`view`"),
         (lambda x: functional.instance_norm(x[:, None])[:, 0, 0] - 2, "`var_mean`"),
         (lambda x: x[:, :, None].softmax(2)[:, :, 0] * torch.tensor([5, 2]), "`softmax`"),
-        (lambda x: x[:, 0] - 2 + 9 * (len(x) > 1) * (x.sum(1) - 0.39).relu(), "something else"),
+        (lambda x: x[:, 0] - 2 + 9 * (len(x) > 1) * (x.sum(1) - 0.39).relu(), "something other"),
         (lambda x: x[:, :1].expand(-1, 2001).relu().sum(1) - 2, "2,001 units"),
-        (lambda x: x[:, 0] - 2 - 5 * (len(x) == 1), "something else"),
+        (lambda x: x[:, 0] - 2 - 5 * (len(x) == 1), "something other"),
         (Trees(), "predict_proba"),
     ],
 )

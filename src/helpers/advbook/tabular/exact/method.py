@@ -20,12 +20,12 @@ from advbook.tabular.exact.rounding import rounding_error
 from advbook.tabular.exact.tracing import Trace
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
-from advbook.tabular.search.projection import Mender
+from advbook.tabular.search.projection import Projector
 from advbook.tabular.search.state import ROUNDING, Method, Search
 
-MARGIN = 1e-4  # a proof keeps the true class's logit this far ahead: 100 times the solver's tolerance
+MARGIN = 1e-4  # a proof keeps the criterion's margin above this: 100 times the solver's tolerance
 PROGRESS = 0.05  # bounds are narrowed again while a round closes this share of the gap to a proof
-CANDIDATES = 64  # of the polished points, so many are mended and submitted
+CANDIDATES = 64  # of the polished points, this many are projected and submitted
 CHECKED = 256  # points of each row's box on which the network must agree with the classifier
 
 
@@ -47,25 +47,26 @@ class Exact:
         if self.first:
             self.first.run(search)
         lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
-        mender, (weights, biases) = Mender(lattice), network.head
+        projector, (weights, biases) = Projector(lattice), network.head
         lows, highs = _boxes(search, clean)
         for row in (~search.broken).nonzero()[:, 0].tolist():
-            margin = MARGIN + rounding_error(trace, lows[row], highs[row])
-            if margin == np.inf:
+            tolerance = MARGIN + rounding_error(trace, lows[row], highs[row])
+            if tolerance == np.inf:
                 continue
-            check_agreement(network, search.victim, _across(search, row, lows[row], highs[row]), margin)
-            low, high, gaps = (x.cpu().numpy() for x in (lows[row], highs[row], search.clean[row].isnan()))
+            points = _test_points(search, row, lows[row], highs[row])
+            check_agreement(network, search.victim, points, tolerance)
+            low, high, missing = (x.cpu().numpy() for x in (lows[row], highs[row], search.clean[row].isnan()))
             deadline, criterion = time.monotonic() + self.seconds, search.criterion[[row]]
             logits = torch.from_numpy(network.logits(clean[[row]].cpu().numpy())).to(clean)
-            offer, proved = partial(_offer, search, lattice, mender, row), []
+            offer, proved = partial(_offer, search, lattice, projector, row), []
             for factors, offset in _affine_margins(criterion, logits):
                 if not search.broken[row]:
-                    room = margin * max(1, np.abs(factors).sum() / 2)  # `margin` covers two logits' errors
-                    lead = factors @ weights, factors @ biases + offset - room
-                    question = _Question(network, search.schema, low, high, gaps, *lead)
-                    proved.append(question.proved(offer, deadline))
+                    room = tolerance * max(1, np.abs(factors).sum() / 2)  # it covers two logits' errors
+                    bias = factors @ biases + offset - room
+                    query = _Query(network, search.schema, low, high, missing, factors @ weights, bias)
+                    proved.append(query.proved(offer, deadline))
             search.safe[row] = all(proved) and not search.broken[row]
-            search.on_offer()
+            search.update_bar(0)
 
 
 def _affine_margins(criterion: Criterion, logits: Tensor) -> Iterator[tuple[np.ndarray, float]]:
@@ -80,56 +81,54 @@ def _affine_margins(criterion: Criterion, logits: Tensor) -> Iterator[tuple[np.n
 
 def _boxes(search: Search, clean: Tensor) -> tuple[Tensor, Tensor]:
     """For each row and encoded column, the least and the greatest value that the re-check would admit."""
-    layout, gaps = search.layout, search.clean.isnan()
+    layout, missing = search.layout, search.clean.isnan()
     reach = search.radius * ROUNDING**2 * layout.scale * layout.mutable
     low, high = (clean - reach).maximum(layout.low), (clean + reach).minimum(layout.high)
     low, high = low.ceil().where(layout.whole, low), high.floor().where(layout.whole, high)
-    return clean.where(gaps, low), clean.where(gaps, high)
+    return clean.where(missing, low), clean.where(missing, high)
 
 
-def _across(search: Search, row: int, low: Tensor, high: Tensor) -> Tensor:
-    """The row, and points of its box that keep its gaps: the two extreme corners, other corners, and inner points."""
+def _test_points(search: Search, row: int, low: Tensor, high: Tensor) -> Tensor:
+    """The row, its box's two extreme corners, and random corners and inner points. Missing values stay so."""
     clean = search.clean[[row]]
     shares = search.uniform(torch.tensor([row], device="cpu"), ("agreement",), CHECKED, len(low))[0].double()
     shares[::2], shares[0], shares[1] = shares[::2].round(), 0, 1
     return torch.cat([clean, clean.where(clean.isnan(), low.lerp(high, shares))])
 
 
-def _offer(search: Search, lattice: Lattice, mender: Mender, row: int, points: np.ndarray) -> bool:
-    """Submit the solver's points, and the valid row nearest to each, since it may rest on a relaxed rule."""
+def _offer(search: Search, lattice: Lattice, projector: Projector, row: int, points: np.ndarray) -> bool:
+    """Submit the solver's points, and the valid row nearest to each, since they may break a relaxed rule."""
     layout, owners = search.layout, torch.full((len(points),), row, device=search.clean.device)
     clean = search.clean[owners]
     move = search.schema.change(torch.from_numpy(points).to(clean), clean)
     rounded = (clean + move.round().where(layout.whole, move * (1 - 1e-9))).clamp(layout.low, layout.high)
-    moves, _ = mender.settle(lattice[owners], (move / layout.scale).float())
+    moves, _ = projector.project(lattice[owners], (move / layout.scale).float())
     search.offer(owners.repeat(2), torch.cat([rounded, lattice[owners].points(moves)]))
     return bool(search.broken[row])
 
 
-class _Question:
+@dataclass
+class _Query:
     """Is `weights @ values + bias` above zero on every valid row between `low` and `high`?
 
-    Everything here assumes that it is not, and narrows the bounds to the rows that would show so. `gaps`
-    marks the columns whose values are missing.
+    The proof is by contradiction: it narrows the bounds to the counterexamples, until none is left.
     """
 
-    def __init__(
-        self,
-        network: Network,
-        schema: Schema,
-        low: np.ndarray,
-        high: np.ndarray,
-        gaps: np.ndarray,
-        weights: np.ndarray,
-        bias: float,
-    ) -> None:
-        self.network, self.schema, self.weights, self.bias = network, schema, weights, bias
-        self.gaps, self.whole = gaps, schema.layout(torch.device("cpu")).whole.numpy()
-        unknown = np.full(len(weights) - network.width, np.inf)
-        self.low, self.high = np.append(low, -unknown), np.append(high, unknown)
+    network: Network
+    schema: Schema
+    low: np.ndarray
+    high: np.ndarray
+    missing: np.ndarray  # the columns that have no value
+    weights: np.ndarray
+    bias: float
+
+    def __post_init__(self) -> None:
+        self.whole = self.schema.layout(torch.device("cpu")).whole.numpy()
+        units = np.full(len(self.weights) - self.network.width, np.inf)
+        self.low, self.high = np.append(self.low, -units), np.append(self.high, units)
 
     def proved(self, offer: Callable[[np.ndarray], bool], deadline: float) -> bool:
-        """From cheap to dear: back-substitution, linear programs, and then branch and bound."""
+        """The cheapest first: back-substitution, linear programs, and then branch and bound."""
         try:
             self._refute(offer, deadline)
         except Infeasible:
@@ -145,35 +144,35 @@ class _Question:
             raise Infeasible
         last, width = -np.inf, self.network.width
         while True:
-            program, values, lead = self._program()
+            program, values, margin = self._program()
             solver = Solver(program, deadline)
-            gap = solver.least(lead)
+            gap = solver.least(margin)
             if gap > -np.inf and offer(self._candidates([solver.point], values[:width])):
                 return
             if gap <= last * (1 - PROGRESS):
                 break
-            last, corners = gap, self._narrow(solver, values)
-            if corners and offer(self._candidates(corners, values[:width])):
+            last, vertices = gap, self._narrow(solver, values)
+            if vertices and offer(self._candidates(vertices, values[:width])):
                 return
-        # A unit was taken to be on, or off, for every counterexample. Other rows must not profit from that.
+        # A unit was taken to be on, or off, for every counterexample. Hold it to that, or false solutions appear.
         for terms, low, high in zip(values[width:], self.low[width:], self.high[width:], strict=True):
             if low >= 0 or high <= 0:
                 program.at_most_zero(Linear(-terms if low >= 0 else terms))
-        Solver(program, deadline).search(lead, lambda point: offer((values[:width] @ point)[None]))
+        Solver(program, deadline).search(margin, lambda point: offer((values[:width] @ point)[None]))
 
-    def _candidates(self, corners: list[np.ndarray], columns: np.ndarray) -> np.ndarray:
+    def _candidates(self, vertices: list[np.ndarray], columns: np.ndarray) -> np.ndarray:
         """Encoded rows: the first solution as it is, and the best of all once polished."""
-        starts, box = np.array(corners) @ columns.T, np.stack([self.low, self.high])[:, : self.network.width]
+        starts, box = np.array(vertices) @ columns.T, np.stack([self.low, self.high])[:, : self.network.width]
         best = polished(self.network, self.weights, starts, box, self.whole)
         return np.vstack([starts[0], best[:CANDIDATES]])
 
     def _program(self) -> tuple[Program, np.ndarray, Linear]:
-        """The program, each value before any ReLU as a line of weights on its variables, and the lead.
+        """The program, each value before any ReLU as a line of weights on its variables, and the margin.
 
         A unit that is always on, or always off, needs no variable.
         """
         program, width = Program(), self.network.width
-        before = Relaxation(program, self.schema, self.low[:width], self.high[:width], self.gaps).columns
+        before = Relaxation(program, self.schema, self.low[:width], self.high[:width], self.missing).columns
         after = list(before)
 
         def stacked(values: list[Linear]) -> np.ndarray:
@@ -185,17 +184,17 @@ class _Question:
             sums[:, 0] += biases
             before += map(Linear, sums)
             after += map(program.relu, before[place], self.low[place], self.high[place])
-        lead = Linear(self.weights @ stacked(after)) + self.bias
-        program.at_most_zero(lead)
-        return program, stacked(before), lead
+        margin = Linear(self.weights @ stacked(after)) + self.bias
+        program.at_most_zero(margin)
+        return program, stacked(before), margin
 
     def _narrow(self, solver: Solver, values: np.ndarray) -> list[np.ndarray]:
         """Minimise and maximise each free column, and each unit that may be on or off. Returns the solutions."""
-        low, high, width, corners = self.low, self.high, self.network.width, []
+        low, high, width, vertices = self.low, self.high, self.network.width, []
 
         def least(terms: np.ndarray) -> float:
             if (bound := solver.least(Linear(terms))) > -np.inf:
-                corners.append(solver.point)
+                vertices.append(solver.point)
             return bound
 
         for k in np.flatnonzero(np.append((low < high)[:width], ((low < 0) & (high > 0))[width:])):
@@ -206,4 +205,4 @@ class _Question:
                 low[k], high[k] = np.ceil(low[k]), np.floor(high[k])
             if low[k] > high[k]:
                 raise Infeasible
-        return corners
+        return vertices

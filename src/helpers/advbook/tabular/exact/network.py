@@ -13,7 +13,7 @@ from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.victims import Victim
 
 MAX_UNITS = 2_000
-# An affine map's weight is its rise over a step this long, beside which no bias costs a digit.
+# A weight is read as a difference over a step this long, so that no bias costs it any precision.
 LONG_STEP = 2.0**500
 
 
@@ -51,15 +51,15 @@ class Network:
         return self.values(points) @ self.head[0].T + self.head[1]
 
 
-def _fills(model: Any) -> bool:
-    """Whether it is a network of `fit` that puts stand-ins for missing values. A subclass may do more."""
+def _imputes(model: Any) -> bool:
+    """Whether it is a network of `fit` that imputes missing values. A subclass may do more."""
     return type(model) is Classifier and model.schema.nullable
 
 
 def filled(victim: Victim, encoded: Tensor) -> Tensor:
-    """Encoded rows as the traced network sees them. One of the user's own can only ignore a missing value."""
+    """Encoded rows as the traced network sees them. A user's own network can only ignore a missing value."""
     model = victim.classifier
-    return model.filled(encoded) if _fills(model) else encoded.nan_to_num(0)
+    return model.filled(encoded) if _imputes(model) else encoded.nan_to_num(0)
 
 
 def traced(victim: Victim, row: Tensor) -> Trace:
@@ -67,8 +67,9 @@ def traced(victim: Victim, row: Tensor) -> Trace:
     if victim.dtype is None:
         raise NotReluError("is known only by its predict_proba")
     model = victim.classifier
-    # A missing value never moves, so the solver is given its stand-in.
-    return Trace((lambda x: model.network(model.scaled(x))) if _fills(model) else model, row.to(victim.dtype))
+    # A missing value never moves, so the solver is given its imputed value.
+    function = (lambda x: model.network(model.scaled(x))) if _imputes(model) else model
+    return Trace(function, row.to(victim.dtype))
 
 
 def network_of(trace: Trace, offset: float) -> Network:
@@ -107,4 +108,4 @@ def check_agreement(network: Network, victim: Victim, points: Tensor, tolerance:
         for x in (victim(points).cpu().numpy(), network.logits(filled(victim, points).cpu().numpy()))
     )
     if not np.abs(theirs - ours).max() <= tolerance:
-        raise NotReluError("returns something else than the logits of its linear layers and ReLUs")
+        raise NotReluError("returns something other than the logits of its linear layers and ReLUs")

@@ -1,4 +1,4 @@
-"""From the corners of a linear relaxation to points that the network really gets wrong.
+"""Local search from the vertices of a linear relaxation, for points that really break the network.
 
 Branch and bound alone is slow to find a counterexample while most units may be on or off.
 """

@@ -1,4 +1,4 @@
-"""A mixed-integer linear program, and its hand-over to HiGHS in well-scaled units."""
+"""A mixed-integer linear program, and its solution by HiGHS in well-scaled units."""
 
 import time
 from collections.abc import Callable
@@ -110,9 +110,8 @@ class Solver:
         self.highs.setOptionValue("presolve", "off")
         self.highs.addVars(len(program), 0 * spans, np.where(self.whole, spans, 1))
         lower = (np.array([low for _, low in program.conditions]) - constants) / sizes
-        self.highs.addRows(
-            len(sizes), lower, -constants / sizes, rows.nnz, rows.indptr[:-1], rows.indices, rows.data
-        )
+        upper = -constants / sizes
+        self.highs.addRows(len(sizes), lower, upper, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
         self.everything = np.arange(len(program), dtype=np.int32)
 
     def _run(self, objective: Linear, **options: int) -> float:
@@ -131,7 +130,7 @@ class Solver:
         return size
 
     def least(self, value: Linear) -> float:
-        """A lower bound on `value`, from the program with no variable held whole."""
+        """A lower bound on `value`, from the program with integrality relaxed."""
         size = self._run(value, simplex_strategy=4)  # primal: the last basis stays feasible
         if self.highs.getModelStatus() != _Status.kOptimal:
             return -np.inf

@@ -1,7 +1,7 @@
 """A schema's rules as conditions of a program, such that every valid row meets them.
 
 Linear comparisons, `and`, `or`, `implies`, `abs`, `min` and `max` are exact, and a strict inequality between
-reals is closed. A product, a quotient or a curve is enclosed piece by piece, and a comparison that cannot
+reals admits equality. A product, a quotient or a curve is enclosed piece by piece, and a comparison that cannot
 be enclosed is dropped. Each of those lets the attacker do more, never less, so a proof stands.
 """
 
@@ -65,18 +65,18 @@ def _pieces(low: float, high: float) -> Iterable[tuple[float, float]]:
 class Relaxation:
     """Adds a variable to `program` for each encoded column between `low` and `high`, and the schema's rules.
 
-    `gaps` marks the columns whose values are missing.
+    `missing` marks the columns whose values are missing.
     """
 
     def __init__(
-        self, program: Program, schema: Schema, low: np.ndarray, high: np.ndarray, gaps: np.ndarray
+        self, program: Program, schema: Schema, low: np.ndarray, high: np.ndarray, missing: np.ndarray
     ) -> None:
         self.program, whole = program, [feature.type != "real" for feature in schema.owners]
         self.columns = [program.variable(*column) for column in zip(low, high, whole, strict=True)]
         self.free = set(np.flatnonzero(low < high).tolist())
-        self.corner = torch.from_numpy(np.where(gaps, np.nan, low)).unbind()
+        self.corner = torch.from_numpy(np.where(missing, np.nan, low)).unbind()
         for place in schema.categories:
-            if not gaps[place.start]:
+            if not missing[place.start]:
                 program.zero(sum(self.columns[place], Linear(-1)))
         for rule in schema.rules:
             self._require(self._formula(rule.condition))
@@ -131,9 +131,8 @@ class Relaxation:
         """A bound on the size of each of `terms`, worked out on a copy that leaves the program as it is."""
         scratch = copy.copy(self)
         scratch.program = copy.deepcopy(self.program) if terms else self.program
-        return max(
-            (abs(end) for term in terms for end in scratch.program.extent(scratch._value(term))), default=0
-        )
+        ends = [end for term in terms for end in scratch.program.extent(scratch._value(term))]
+        return max(map(abs, ends), default=0)
 
     def _value(self, node: tree.Value) -> Linear:
         if not tree.columns_read(node) & self.free:
@@ -167,9 +166,9 @@ class Relaxation:
         if operation in (torch.maximum, torch.minimum):
             return b + self._relu(a - b) if operation is torch.maximum else a - self._relu(a - b)
         if operation is operator.mul:
-            return (
-                b * first if first is not None else a * second if second is not None else self._product(a, b)
-            )
+            if first is not None:
+                return b * first
+            return a * second if second is not None else self._product(a, b)
         if operation is tree.divide:
             return a * _applied(tree.divide, 1, second) if second is not None else self._quotient(a, b)
         # What is left is a power. It is convex or concave if its base keeps one sign, or its exponent is even.
@@ -203,9 +202,8 @@ class Relaxation:
         """McCormick's four planes around `result = a * b`, on each piece of the range of `b`."""
         (least, most), pieces = self.program.extent(a), []
         for low, high in _pieces(*self.program.extent(b)):
-            planes = [
-                a * y + b * x - x * y for x, y in ((least, low), (least, high), (most, high), (most, low))
-            ]
+            corners = (least, low), (least, high), (most, high), (most, low)
+            planes = [a * y + b * x - x * y for x, y in corners]
             sides = [self._between(planes[k], result, planes[k + 1]) for k in (0, 2)]
             pieces.append(_join(True, [self._between(low, b, high), *sides]))
         self._require(_join(False, pieces))

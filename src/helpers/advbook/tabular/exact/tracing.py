@@ -65,7 +65,7 @@ class _Watch(TorchFunctionMode):
 
 
 def _record(function: Callable[[Tensor], Tensor], row: Tensor) -> fx.GraphModule:
-    """Run `function` on a tensor without values, so that a branch on the row, or a way out of torch, fails."""
+    """Run `function` on a tensor without values, so that a branch on the row, or a conversion out of torch, fails."""
     from torch._decomp import get_decompositions  # both are slow to import
     from torch.fx.experimental.proxy_tensor import make_fx
 

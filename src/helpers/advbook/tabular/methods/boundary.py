@@ -1,7 +1,7 @@
 """A decision-based attack: from misclassified rows outside the budget towards it, by labels alone.
 
 It is differential evolution (Storn and Price, 1997). Each member of a population is a change that fools
-the classifier, and gives way to a trial that also does and lies no farther from the budget.
+the classifier. It is replaced by a trial that also does and lies no farther from the budget.
 """
 
 from collections.abc import Iterable
@@ -15,8 +15,8 @@ from advbook.tabular.methods.candidates import Candidates
 
 POPULATION, ELITE = 32, 10
 EPOCH = 15  # generations between two checks of a population's progress
-# It goes on if this many epochs like its last would bring it within this share of the budget, for both pairs.
-HOPES = ((8, 0.05), (200, 0.0))
+# A population goes on while, at its last epoch's pace, it would come near the budget's ball soon enough.
+PATIENCE = ((8, 0.05), (200, 0.0))  # each pair must hold: within so many epochs, to this share of the budget
 DIFFERENCE, CROSSOVER, JUMP = 0.35, 0.25, 0.25  # shares of the trials. The rest only shorten their parent.
 
 
@@ -33,7 +33,7 @@ class Populations(NamedTuple):
         return Populations(*(part[index] for part in self))
 
     def ranked(self) -> "Populations":
-        """The nearest members in order. The best one stands in for those that do not fool the classifier."""
+        """The nearest members in order. The best one replaces those that do not fool the classifier."""
         distances, order = (x[:, :POPULATION] for x in self.distances.sort(dim=1, stable=True))
         order = order.where(distances.isfinite(), order[:, :1])
         changes = self.changes.take_along_dim(order[..., None], 1)
@@ -54,13 +54,11 @@ def shrink(candidates: Candidates, now: Populations, epochs: Tensor) -> None:
             if not (left := ~search.broken[now.rows]).any():
                 return
             parts = left.nonzero()[:, 0].split(search.capacity(POPULATION))
-            now, before = (
-                joined(_next(candidates, now.take(part), generation) for part in parts),
-                before[left],
-            )
+            now = joined(_next(candidates, now.take(part), generation) for part in parts)
+            before = before[left]
         progress, nearest = before - now.distances.mean(1), now.distances[:, 0]
-        hopeful = [nearest < count * progress + share * search.radius for count, share in HOPES]
-        now = now.take(torch.stack(hopeful).all(0) & (epoch + 1 < epochs[now.restarts]))
+        on_course = [nearest < count * progress + share * search.radius for count, share in PATIENCE]
+        now = now.take(torch.stack(on_course).all(0) & (epoch + 1 < epochs[now.restarts]))
 
 
 def _next(candidates: Candidates, now: Populations, generation: int) -> Populations:
@@ -100,7 +98,7 @@ def _varied(candidates: Candidates, now: Populations, draws: Tensor) -> Tensor:
 
 
 def _shortened(candidates: Candidates, now: Populations, trials: Tensor, draws: Tensor) -> Tensor:
-    """Each trial, cut down until it is a little nearer to the budget than its parent.
+    """Each trial, shortened until it is a little nearer to the budget than its parent.
 
     A trial that differs in many columns is first scaled as a whole. Then columns are undone in a random
     order, with those that the variation changed last.
@@ -120,8 +118,7 @@ def _shortened(candidates: Candidates, now: Populations, trials: Tensor, draws: 
 
     order = (turns - (varied & ~dense).float()).argsort(-1)
     ordered = squares.gather(-1, order)
-    squares = squares.scatter(
-        -1, order, (allowed - ordered.cumsum(-1) + ordered).clamp_min(0).minimum(ordered)
-    )
+    kept = (allowed - ordered.cumsum(-1) + ordered).clamp_min(0).minimum(ordered)
+    squares = squares.scatter(-1, order, kept)
     steps = (trials - part + part.sign() * squares.sqrt() * search.radius) / cost
     return (steps + 0.01 * steps.sign()).trunc() * cost

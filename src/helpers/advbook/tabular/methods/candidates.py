@@ -1,4 +1,4 @@
-"""Random rows, and the one step that every label-only search takes: make a change valid, and try it."""
+"""What the label-only searches share: random rows, and projecting a change onto the valid rows to try it."""
 
 import torch
 from torch import Tensor
@@ -8,12 +8,12 @@ from advbook.core.budgets import LInfinity
 from advbook.tabular.methods import special_values
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
-from advbook.tabular.search.projection import Mender
+from advbook.tabular.search.projection import Projector
 from advbook.tabular.search.state import ROUNDING, Search
 
 
 def random_shares(schema: Schema, draws: Tensor, extreme: Tensor | float) -> Tensor:
-    """Where each column stands in its range, from 0 to 1, given uniform `draws` `(..., width)`.
+    """Each column's position in its range, from 0 to 1, given uniform `draws` `(..., width)`.
 
     A number is at one end with the probability `extreme`, and otherwise uniform. A category is one-hot.
     """
@@ -36,7 +36,10 @@ class Candidates:
             self.lattice = Lattice(search.schema, LInfinity(), reach * search.radius, search.clean)
             for part in (self.lattice.free, self.lattice.low, self.lattice.high):
                 part *= within.free  # a step that is over budget on its own leads nowhere
-        self.mender, self.cost = Mender(self.lattice), within.cost * (self.lattice.step / within.step).float()
+        self.projector, self.cost = (
+            Projector(self.lattice),
+            within.cost * (self.lattice.step / within.step).float(),
+        )
         self.low, self.high = self.lattice.low * self.cost, self.lattice.high * self.cost
         self.borrowed: Tensor | None = None  # each column's sorted values among the donors
         self.ever_fooled = torch.zeros_like(search.broken)  # by a change at any distance
@@ -56,7 +59,7 @@ class Candidates:
         """
         search, layout, owners = self.search, self.search.layout, rows.repeat_interleave(changes.shape[1])
         lattice = self.lattice[owners]
-        moves = self.mender.settle(lattice, changes.flatten(0, 1) * (lattice.cost / self.cost))[0]
+        moves = self.projector.project(lattice, changes.flatten(0, 1) * (lattice.cost / self.cost))[0]
         points = lattice.points(moves).clamp_(layout.low, layout.high)
         if aims is None and self.borrowed is not None:
             aims = special_values.nearest(self.borrowed, points)

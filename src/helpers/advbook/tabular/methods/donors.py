@@ -28,7 +28,7 @@ class Donors:
 
     @staticmethod
     def most_queries(given: pd.DataFrame | None) -> int:
-        """How many it takes to learn their classes, once for all the attacked rows."""
+        """The most queries that it takes to learn their classes, once for all the attacked rows."""
         return RANDOM_ROWS + (0 if given is None else min(len(given), MOST_GIVEN))
 
     def changes(self, rows: Tensor, count: int, restart: int) -> Tensor:
@@ -51,15 +51,15 @@ class Donors:
         return torch.where(layout.whole, rows.round(), rows)
 
     def _sampled(self, given: pd.DataFrame) -> Tensor:
-        """The valid rows in a random order. Gaps are filled, since the classifier may not take them."""
+        """The valid rows in a random order. Missing values are filled, since the classifier may not take them."""
         try:
             rows = self.search.schema.encode(given, torch.float64)
         except InputError as error:
             raise InputError(f"The donors do not fit the schema. {error}") from None
         rows = rows[self.search.schema.valid(rows)]
         keys = seeds.row_keys(pd.DataFrame(rows.numpy()))
-        lots = seeds.uniform(seeds.stream(keys, self.search.seed, "sample")).numpy()
-        chosen = np.lexsort([keys, lots])[:MOST_GIVEN]
+        draws = seeds.uniform(seeds.stream(keys, self.search.seed, "sample")).numpy()
+        chosen = np.lexsort([keys, draws])[:MOST_GIVEN]
         rows = rows[torch.from_numpy(chosen)]
         return rows.where(~rows.isnan(), self._random_rows(keys[chosen]))
 

@@ -41,7 +41,7 @@ class MOEVA(Settings):
                 self._evolve(search, rows, genes)
 
     def _evolve(self, search: Search, rows: Tensor, genes: Tensor) -> None:
-        # Individuals stay where they were born. Each row's `order` lists the living, then the free places.
+        # Individuals never move in `pool`. Each row's `order` lists the survivors, then the free places.
         size = self.population + self.offspring
         pool = search.clean[rows, None].repeat(1, size, 1)
         objectives = _objectives(search, rows, pool[:, :1]).repeat(1, size, 1)
@@ -49,9 +49,8 @@ class MOEVA(Settings):
         for generation in range(self.generations):
             each = torch.arange(len(rows), device=rows.device)[:, None]
             draws = search.uniform(rows, ("mating", generation), self.offspring, 5)
-            mothers, fathers = (
-                pool[each, order.gather(1, (draws[..., i] * self.population).long())] for i in (0, 1)
-            )
+            parents = order[each[..., None], (draws[..., :2] * self.population).long()]
+            mothers, fathers = (pool[each, places] for places in parents.unbind(-1))
             children = _crossed(search, mothers, fathers, draws[..., 2:])
             _mutate(search, rows, children, genes, generation)
             if search.schema.nullable:
@@ -92,9 +91,8 @@ def _mutate(search: Search, rows: Tensor, children: Tensor, genes: Tensor, gener
         numeric[place] = False
         if genes[place.start]:
             draw, count = draws[..., place.start], place.stop - place.start
-            children[..., place][draw < 1] = functional.one_hot(
-                (draw[draw < 1] * count).long(), count
-            ).double()
+            values = (draw[draw < 1] * count).long()
+            children[..., place][draw < 1] = functional.one_hot(values, count).double()
     chosen = (draws < numeric).nonzero(as_tuple=True)
     column, u, value = chosen[2], draws[chosen].double(), children[chosen]
     # Half a unit beyond each bound gives an integer's end values their fair share.

@@ -36,7 +36,7 @@ class _Relaxation:
         return self.search.schema.change(point, self.clean) / self.layout.scale
 
     def project(self, delta: Tensor) -> Tensor:
-        """The poster's P_S."""
+        """The poster's projection P_S: onto the mutable columns, the ball and the bounds."""
         return self.search.ball.project(delta * self.movable, self.radius).clamp(self.low, self.high)
 
     def repair(self, delta: Tensor) -> Tensor:
@@ -73,7 +73,7 @@ class LowProFool(Settings):
         importance: A weight for each encoded column. `weighted` takes the paper's from labelled data,
             and without it all are equal.
         steps: How many steps it takes.
-        rate: The first step's length for a slope of 1. Each later one is 2% shorter.
+        rate: The first step's length for a gradient of norm 1. Each later one is 2% shorter.
         trade_off: The weight of the change's visibility against the loss.
     """
 
@@ -92,25 +92,22 @@ class LowProFool(Settings):
             raise InputError("Correlations with the label need rows of two classes or more.")
         varied = columns.loc[:, columns.std() > 0]
         with np.errstate(invalid="ignore"):  # the rows that have a value may all be of one class
-            weights = pd.concat([varied.corrwith(classes[name]).abs() for name in classes], axis=1).max(
-                axis=1
-            )
-        return cls(tuple(weights.reindex(columns.columns).fillna(0.0)))
+            weights = pd.concat([varied.corrwith(classes[name]).abs() for name in classes], axis=1)
+        return cls(tuple(weights.max(axis=1).reindex(columns.columns).fillna(0.0)))
 
     def run(self, search: Search) -> None:
-        weights = search.clean.new_tensor(self.importance or [1.0] * search.schema.width)
-        if len(weights) != search.schema.width:
-            raise InputError(
-                f"importance has {len(weights)} weights for {search.schema.width} encoded columns."
-            )
+        width = search.schema.width
+        weights = search.clean.new_tensor(self.importance or [1.0] * width)
+        if len(weights) != width:
+            raise InputError(f"importance has {len(weights)} weights for {width} encoded columns.")
         weights = functional.normalize(weights, dim=0)
         for rows in search.batches(1):
             batch = _Relaxation(search, rows)
             delta = torch.zeros_like(batch.clean)
             for step in range(self.steps):
                 visibility = weights * functional.normalize(weights * delta, dim=1)
-                slope = batch.ascent(delta, penalty=False)[1] - self.trade_off * visibility
-                delta = batch.project(delta + self.rate * 0.98**step * slope)
+                gradient = batch.ascent(delta, penalty=False)[1] - self.trade_off * visibility
+                delta = batch.project(delta + self.rate * 0.98**step * gradient)
                 batch.offer(delta)
 
 
@@ -175,9 +172,9 @@ class CAPGD(Settings):
                 noise = torch.special.ndtri(search.uniform(rows, ("capgd", start), search.schema.width))
                 noise = noise.double() * batch.movable
                 direction = noise / search.ball.size(noise).clamp_min(1e-12)[:, None]
-                self._climb(batch, batch.project(direction * (batch.radius if start else 0)))
+                self._ascend(batch, batch.project(direction * (batch.radius if start else 0)))
 
-    def _climb(self, batch: _Relaxation, delta: Tensor) -> None:
+    def _ascend(self, batch: _Relaxation, delta: Tensor) -> None:
         marks = checkpoints(self.steps)
         gaps = dict(zip(marks[1:], np.diff(marks).tolist(), strict=True))
         loss, gradient = batch.ascent(delta, self.penalty)
@@ -185,10 +182,8 @@ class CAPGD(Settings):
         for k in range(1, self.steps + 1):
             z = batch.project(delta + length[:, None] * batch.search.ball.steepest(gradient))
             alpha = self.alpha if k > 1 else 1.0
-            previous, delta = (
-                delta,
-                batch.project(delta + alpha * (z - delta) + (1 - alpha) * (delta - previous)),
-            )
+            blend = delta + alpha * (z - delta) + (1 - alpha) * (delta - previous)
+            previous, delta = delta, batch.project(blend)
             delta = batch.repair(delta) if self.repair else delta
             batch.offer(delta)
             last, (loss, gradient) = loss, batch.ascent(delta, self.penalty)

@@ -14,7 +14,7 @@ from advbook.core.checks import Count, Settings
 from advbook.tabular.methods import boundary
 from advbook.tabular.methods.candidates import Candidates, random_shares
 from advbook.tabular.methods.donors import Donors
-from advbook.tabular.methods.special_values import LANDMARKS, landmarks
+from advbook.tabular.methods.special_values import SPECIAL_VALUES, special_values
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.state import Search, batch_size
 
@@ -59,28 +59,26 @@ class Switches(Settings):
     def run(self, search: Search) -> None:
         candidates, width = Candidates(search, reach=1), search.schema.width
         lattice = candidates.lattice
-        for rows in search.batches(self.values + LANDMARKS):
+        for rows in search.batches(self.values + SPECIAL_VALUES):
             draws = search.uniform(rows, ("switches",), width, 1)
             shares = (torch.arange(self.values, device=rows.device) - draws) / max(self.values - 2, 1)
             low, high = lattice.low[rows, :, None], lattice.high[rows, :, None]
             steps = (low + (shares * (high - low + 1)).floor()).clamp(low, high)
             new = (steps != 0) & (steps.diff(prepend=low - 1) != 0)
-            marks = landmarks(lattice[rows])
-            to_marks = ((marks - search.clean[rows, :, None]) / lattice.step[:, None]).round().float()
-            new = torch.cat([new, (to_marks != 0) & (low <= to_marks) & (to_marks <= high)], -1)
-            steps = torch.cat([steps, to_marks], -1)
-            marks = functional.pad(marks, (self.values, 0), value=torch.nan)
+            special = special_values(lattice[rows])
+            to_special = ((special - search.clean[rows, :, None]) / lattice.step[:, None]).round().float()
+            new = torch.cat([new, (to_special != 0) & (low <= to_special) & (to_special <= high)], -1)
+            steps = torch.cat([steps, to_special], -1)
+            special = functional.pad(special, (self.values, 0), value=torch.nan)
             for part in new.nonzero().split(batch_size(search.schema)) if new.any() else ():
                 row, column, value = part.T
                 sizes = steps[row, column, value] * candidates.cost[column]
                 changes = functional.one_hot(column, width) * sizes[:, None]
-                candidates.tried(rows[row], changes[:, None], aims=marks[row, :, value])
+                candidates.tried(rows[row], changes[:, None], aims=special[row, :, value])
 
     def most_queries(self, schema: Schema) -> int:
-        """How often it can ask about one row at one budget."""
-        return sum(
-            1 if feature.values else self.values + LANDMARKS for feature in schema.owners if feature.mutable
-        )
+        """The most queries for one row at one budget."""
+        return sum(1 if f.values else self.values + SPECIAL_VALUES for f in schema.owners if f.mutable)
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,7 @@ class Borrow(Settings):
     donors: InstanceOf[pd.DataFrame] | None = field(default=None, repr=False, compare=False)
 
     def run(self, search: Search, restarts: Tensor | int = 1) -> None:
-        """`restarts` says how many populations each row gets. More only add to the first.
+        """`restarts` says how many populations each row gets. The first is the same however many there are.
 
         A row with several gets as many again if none found a point of another class to start from.
         """
@@ -113,7 +111,7 @@ class Borrow(Settings):
         _borrow(candidates, donors, counts * (~candidates.ever_fooled & (counts > 1)), 1)
 
     def most_queries(self, restarts: int = 1) -> int:
-        """How often it can ask for one row at one budget, if no other row shares the donors."""
+        """The most queries for one row at one budget, if no other row shares the donors."""
         an_epoch = boundary.EPOCH * boundary.POPULATION
         a_pass = sum(starts + epochs * an_epoch for starts, epochs in _sizes(restarts))
         return Donors.most_queries(self.donors) + min(restarts, 2) * a_pass
@@ -141,9 +139,9 @@ def _sizes(restarts: int) -> list[tuple[int, int]]:
 def _started(
     candidates: Candidates, donors: Donors, rows: Tensor, restart: int, starts: int
 ) -> boundary.Populations:
-    """Try donors and random rows, each cut down to a box that is one to `REACH` budgets around the row.
+    """Try donors and random rows, each clamped to a box that is one to `REACH` budgets around the row.
 
-    Cutting a donor down keeps it in the leaf of a tree, if the box reaches that leaf at all.
+    Clamping a donor keeps it in the leaf of a tree, if the box reaches that leaf at all.
     """
     search = candidates.search
     draws = search.uniform(rows, ("borrow", restart), starts, 3 + 2 * search.schema.width)

@@ -5,15 +5,17 @@ from torch import Tensor
 
 from advbook.tabular.search.lattice import Lattice
 
-LANDMARKS = 6  # for each number of a row
+SPECIAL_VALUES = 6  # for each number of a row
 
 
-def landmarks(lattice: Lattice) -> Tensor:
-    """For each number `(rows, width, LANDMARKS)`, from below and from above: the nearest multiples of the powers
-    of ten on either side of its reach, and the nearest other number in its row. A category keeps its values.
+def special_values(lattice: Lattice) -> Tensor:
+    """Six values for each number, `(rows, width, 6)`. A category keeps its own.
+
+    On either side of it: the nearest multiples of two powers of ten that bracket its budget, and the row's
+    nearest other number.
     """
     numbers = [column for column, feature in enumerate(lattice.schema.owners) if not feature.values]
-    marks = lattice.clean[..., None].repeat(1, 1, LANDMARKS)
+    special = lattice.clean[..., None].repeat(1, 1, SPECIAL_VALUES)
     values, found = lattice.clean[:, numbers], []
     power = (lattice.radius * lattice.layout.scale[numbers]).log10().floor()
     for exponent in (power, power + 1):
@@ -23,8 +25,8 @@ def landmarks(lattice: Lattice) -> Tensor:
     ordered = values.nan_to_num(torch.inf).sort().values
     for place in (torch.searchsorted(ordered, values) - 1, torch.searchsorted(ordered, values, right=True)):
         found.append(ordered.gather(1, place.clamp(0, len(numbers) - 1)))
-    marks[:, numbers] = torch.stack(found, -1)
-    return marks
+    special[:, numbers] = torch.stack(found, -1)
+    return special
 
 
 def nearest(ordered: Tensor, points: Tensor) -> Tensor:
@@ -34,7 +36,7 @@ def nearest(ordered: Tensor, points: Tensor) -> Tensor:
 
 
 def snapped(lattice: Lattice, points: Tensor, aims: Tensor) -> Tensor:
-    """`points` with the very values of `aims` in the reals that moved to within two steps of them, if valid."""
+    """Set each real that has moved to within two steps of `aims` to that value, if the row stays valid."""
     close = ~lattice.layout.whole & (points != lattice.clean) & ((aims - points).abs() <= 2 * lattice.step)
     if not len(rows := close.any(1).nonzero()[:, 0]):
         return points

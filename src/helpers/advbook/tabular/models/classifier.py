@@ -31,7 +31,7 @@ def checked_classes(classes: Iterable[Any]) -> list[Any]:
 class Classifier(nn.Module):
     """A module from `schema.encode(rows)` to logits, one for each of `classes_`. `fit` and `load` return one.
 
-    It does its own scaling, in float64 where float32 would blur a feature. A missing number counts as the
+    It does its own scaling, in float64 where float32 is too coarse for a feature. A missing number counts as the
     median of the training rows, and a missing category as none of its values.
 
     Args:
@@ -42,7 +42,7 @@ class Classifier(nn.Module):
 
     low: Tensor
     span: Tensor
-    stand_ins: Tensor
+    stand_ins: Tensor  # the imputed values, under their name in model files
 
     def __init__(self, schema: Schema, network: str, classes: list[Any]) -> None:
         super().__init__()
@@ -55,11 +55,11 @@ class Classifier(nn.Module):
         self.network = choose("network", network, NETWORKS)(schema, len(classes))
 
     def filled(self, encoded: Tensor) -> Tensor:
-        """The encoded rows with a stand-in for each missing value of a nullable feature."""
+        """The encoded rows with each missing value of a nullable feature imputed."""
         if not self.schema.nullable:
             return encoded
-        gaps = encoded.isnan() & self.schema.layout(encoded.device).nullable
-        return torch.where(gaps, self.stand_ins, encoded)
+        missing = encoded.isnan() & self.schema.layout(encoded.device).nullable
+        return torch.where(missing, self.stand_ins, encoded)
 
     def scaled(self, encoded: Tensor) -> Tensor:
         """Min-max scaling by the schema's bounds, as in the papers, and in the network's dtype."""

@@ -23,9 +23,8 @@ class TabTransformer(Network):
         self.numbers = [position for position, feature in enumerate(schema.owners) if not feature.values]
         # A product with the one-hot columns is a look-up that has a gradient. The last eighth of each
         # embedding identifies its column.
-        self.embeddings = nn.ModuleList(
-            nn.Linear(place.stop - place.start, WIDTH - WIDTH // 8, bias=False) for place in self.places
-        )
+        sizes = [place.stop - place.start for place in self.places]
+        self.embeddings = nn.ModuleList(nn.Linear(size, WIDTH - WIDTH // 8, bias=False) for size in sizes)
         self.identifiers = nn.Parameter(torch.randn(len(self.places), WIDTH // 8))
         layers = (
             nn.TransformerEncoderLayer(WIDTH, HEADS, 4 * WIDTH, dropout=0.0, batch_first=True)
@@ -36,9 +35,8 @@ class TabTransformer(Network):
         self.head = perceptron([WIDTH * len(self.places) + len(self.numbers), 128, 64, classes])
 
     def _context(self, x: Tensor) -> Tensor:
-        values = torch.stack(
-            [embed(x[:, p]) for embed, p in zip(self.embeddings, self.places, strict=True)], 1
-        )
+        pairs = zip(self.embeddings, self.places, strict=True)
+        values = torch.stack([embed(x[:, place]) for embed, place in pairs], 1)
         return self.transformer(torch.cat([values, self.identifiers.expand(len(x), -1, -1)], -1)).flatten(1)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -39,15 +39,13 @@ class VIME(Network):
         return mask_loss + ALPHA * functional.mse_loss(values.sigmoid(), x)
 
     def pretrain(self, batches: Iterator[Tensor]) -> None:
-        optimiser = torch.optim.Adam(
-            [*self.encoder.parameters(), *self.estimators.parameters()], 3e-3, fused=True
-        )
+        pretrained = nn.ModuleList([self.encoder, self.estimators])
+        optimiser = torch.optim.Adam(pretrained.parameters(), 3e-3, fused=True)
         for x in batches:
             optimiser.zero_grad()
             self.pretext_loss(x).backward()
             optimiser.step()
-        self.encoder.requires_grad_(False)
-        self.estimators.requires_grad_(False)
+        pretrained.requires_grad_(False)
 
     def loss(self, x: Tensor, labels: Tensor, supervised: Loss) -> Tensor:
         corrupted = self(self.corrupt(x.repeat(K, 1))).unflatten(0, (K, -1)).softmax(-1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sized
 from typing import Annotated
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StrictStr, ValidationError
+from pydantic import BaseModel, Field, StrictStr, ValidationError, model_validator
 
 from advbook.core.errors import InputError
 from advbook.tabular.schema.features import Feature
@@ -15,22 +15,19 @@ _HINTS = {
 }
 
 
-class _Constraint(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
+class _Constraint(BaseModel, extra="forbid", allow_inf_nan=False):
     rule: StrictStr
     tolerance: Annotated[float, Field(ge=0)] = 0.0
 
-
-def _spelt_out(constraint: object) -> object:
-    return {"rule": constraint} if isinstance(constraint, str) else constraint
+    @model_validator(mode="before")
+    @classmethod
+    def _from_text(cls, constraint: object) -> object:
+        return {"rule": constraint} if isinstance(constraint, str) else constraint
 
 
 class Document(BaseModel):
     features: Annotated[dict[StrictStr, Feature], Field(min_length=1)]
-    constraints: Annotated[
-        list[Annotated[_Constraint, BeforeValidator(_spelt_out)]], Field(max_length=MAX_RULES, fail_fast=True)
-    ]
+    constraints: Annotated[list[_Constraint], Field(max_length=MAX_RULES, fail_fast=True)]
 
 
 def _width(feature: object) -> int:
@@ -46,8 +43,7 @@ def validated(features: object, constraints: object) -> Document:
         return Document.model_validate({"features": features, "constraints": constraints or []})
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
-        place = " > ".join(
-            str(part + 1 if isinstance(part, int) else part)[:100] for part in fault["loc"][:4]
-        )
+        path = [part + 1 if isinstance(part, int) else part for part in fault["loc"][:4]]
+        place = " > ".join(str(part)[:100] for part in path)
         cause = fault["msg"].removeprefix("Value error, ")
         raise InputError(f"In the schema, at {place}: {cause}.{_HINTS.get(fault['type'], '')}") from None

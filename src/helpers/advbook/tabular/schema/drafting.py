@@ -22,7 +22,7 @@ _HEADER = """\
 # A draft, from the data alone. Edit it, and pass it to the audit as schema.
 # - Add `mutable: false` to each feature that an attacker cannot change.
 # - min and max are the extremes in the data. Widen them to what is possible.
-# - nullable: true marks a feature with gaps. A missing value stays missing under attack.
+# - nullable: true marks a feature with missing values. A missing value stays missing under attack.
 # - scale is the change that counts as a distance of 1. It was drafted as the interquartile range, or
 #   wider, so that a budget of 0.5 pays for one switch of a flag or a category.
 """
@@ -33,10 +33,8 @@ def robust_spread(values: np.ndarray) -> float:
     low, middle, high = np.quantile(values, [0.25, 0.5, 0.75], method="nearest")
     others = np.abs(values[values != middle] - middle)
     # One lone value among equals shows no spread at all.
-    spread = high - low or (
-        np.quantile(others, 0.5, method="lower") if len(others) > 1 else others.min(initial=1)
-    )
-    return float(f"{spread:.3g}")
+    typical = np.quantile(others, 0.5, method="lower") if len(others) > 1 else others.min(initial=1)
+    return float(f"{high - low or typical:.3g}")
 
 
 def _is_number(column: pd.Series) -> bool:
@@ -60,10 +58,8 @@ def _kind(column: pd.Series) -> dict[str, Any]:
         if not _has_names(column):
             raise InputError(f"Column {column.name!r} holds neither numbers nor names.")
         values = column.dropna().drop_duplicates().tolist()
-        return {
-            "type": "category",
-            "values": sorted(values, key=lambda value: (isinstance(value, str), value)),
-        }
+        values.sort(key=lambda value: (isinstance(value, str), value))
+        return {"type": "category", "values": values}
     numbers = column.to_numpy(float, na_value=np.nan)
     if not len(numbers := numbers[np.isfinite(numbers)]):
         raise InputError(f"Column {column.name!r} has no values.")
@@ -74,7 +70,7 @@ def _kind(column: pd.Series) -> dict[str, Any]:
 
 
 def _unfit(column: pd.Series) -> str | None:
-    """Why a column makes no feature."""
+    """Why a column cannot be a feature, or None if it can."""
     present = column.dropna()
     if (missing := 1 - len(present) / len(column)) > MOST_MISSING:
         return f"{missing:.0%} of its values are missing"
@@ -95,13 +91,10 @@ def _unfit(column: pd.Series) -> str | None:
 
 def _line(item: object) -> str:
     """One line of YAML, whatever the names in it hold."""
-    line = yaml.safe_dump(
-        [item], default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True
-    )
+    style: dict[str, Any] = {"default_flow_style": True, "sort_keys": False, "width": math.inf}
+    line = yaml.safe_dump([item], allow_unicode=True, **style)
     if len(line.splitlines()) > 1:
-        line = yaml.safe_dump(
-            [item], default_flow_style=True, default_style='"', sort_keys=False, width=math.inf
-        )
+        line = yaml.safe_dump([item], default_style='"', **style)
     return line.strip()[1:-1]
 
 
@@ -145,9 +138,8 @@ class Draft:
             lines.append(
                 "  # These hold on every row. Remove the # before each that an attacker must keep too."
             )
-        lines += [
-            f"  # - {_line(rule if 'tolerance' in rule else rule['rule'])}" for rule in self.suggestions
-        ]
+        rules = (rule if "tolerance" in rule else rule["rule"] for rule in self.suggestions)
+        lines += [f"  # - {_line(rule)}" for rule in rules]
         return _HEADER + "\n".join(lines) + "\n"
 
 

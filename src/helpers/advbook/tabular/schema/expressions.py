@@ -52,7 +52,7 @@ class Column:
 
     def value(self, columns: Columns) -> Tensor:
         column = columns[self.position]
-        # No verdict depends on the stand-in. It keeps NaN out of the gradients of the other columns.
+        # No verdict depends on the placeholder. It keeps NaN out of the gradients of the other columns.
         return column.masked_fill(column.isnan(), 1) if self.nullable else column
 
 
@@ -112,7 +112,7 @@ class Comparison:
     """`left == right`, `left <= right` or `left < right`. It never holds where a side is not finite.
 
     `whole` says that both sides are whole numbers, which are not rounded. `unit` is 1, or less where the
-    sides are tiny by nature: rounding is reckoned from it where they come near zero.
+    sides are always tiny: near zero, the allowance for rounding is relative to it.
     """
 
     left: Value
@@ -135,8 +135,8 @@ class Comparison:
 
     def excused(self, columns: Columns) -> Tensor:
         """Where it reads a missing value."""
-        gaps = (columns[position].isnan() for position in self.nullable)
-        return reduce(torch.logical_or, gaps, columns[0].new_zeros((), dtype=torch.bool))
+        missing = (columns[position].isnan() for position in self.nullable)
+        return reduce(torch.logical_or, missing, columns[0].new_zeros((), dtype=torch.bool))
 
     def _rounding(self, columns: Columns, right: Tensor) -> Tensor:
         size = reduce(torch.maximum, (term.value(columns).abs() for term in self.terms), right.abs())

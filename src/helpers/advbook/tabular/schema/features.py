@@ -2,23 +2,14 @@
 
 from typing import Annotated, Literal, Self
 
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    StrictBool,
-    StrictFloat,
-    StrictInt,
-    StrictStr,
-    model_validator,
-)
+from pydantic import BaseModel, Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
 
 LARGEST_INTEGER = 2**53  # beyond it float64 skips whole numbers
 LARGEST = 1e100  # of a bound or a scale, and of its inverse: their squares stay within float64
 REACH = 1e15  # of a budget or a step in scales, and of its inverse: their squares stay within float32
 
 
-class Feature(BaseModel):
+class Feature(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     """One feature of a `Schema`.
 
     Attributes:
@@ -31,8 +22,6 @@ class Feature(BaseModel):
         scale: The change that counts as a distance of 1. It defaults to `max - min`, and to 1 for each
             of a category's one-hot columns.
     """
-
-    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     type: Literal["real", "integer", "category"]
     min: float | None = None
@@ -96,7 +85,7 @@ class Feature(BaseModel):
 
     @property
     def needs_float64(self) -> bool:
-        """Whether float32 would blur it: skip whole numbers, round by 0.1% of its scale, or overflow."""
+        """Whether float32 is too coarse: it would skip whole numbers, round by 0.1% of its scale, or overflow."""
         if self.type != "real":
             return self.size > 2**24
         return self.size > 2**14 * min(self.unit, self.span) or not 1e-30 < self.span < 1e30

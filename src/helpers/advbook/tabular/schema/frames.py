@@ -1,4 +1,4 @@
-"""Between the user's DataFrames and labels, and tensors."""
+"""Conversions between tensors and the user's DataFrames and labels."""
 
 from typing import Any
 
@@ -44,7 +44,7 @@ def rewritten(schema: Schema, rows: pd.DataFrame, points: Tensor, among: np.ndar
 
 
 def usable(schema: Schema, rows: pd.DataFrame, verb: str) -> Tensor:
-    """The encoded rows in float64, if a network can take each of their values. `verb` says for what."""
+    """The encoded rows in float64, if a network can take each of their values. `verb` words the error."""
     encoded = schema.encode(rows, torch.float64)
     for name, feature in schema.features.items():
         sums = encoded[:, schema.slices[name]].sum(1).numpy()
@@ -52,9 +52,8 @@ def usable(schema: Schema, rows: pd.DataFrame, verb: str) -> Tensor:
         wrong = np.where(missing, not feature.nullable, sums != 1 if feature.values else np.isinf(sums))
         if wrong.any():
             first = wrong.argmax()
-            advice = f" If it may be missing, give {name} `nullable: true` in the schema." * bool(
-                missing[first]
-            )
+            advice = f" If it may be missing, give {name} `nullable: true` in the schema."
+            advice = advice if missing[first] else ""
             value = rows[name].iloc[[first]].tolist()[0]
             raise InputError(f"Cannot {verb} row {rows.index[first]}: its {name} is {value!r}.{advice}")
     return encoded
@@ -64,9 +63,7 @@ def aligned_labels(labels: Any, rows: pd.DataFrame) -> np.ndarray:
     """One label for each row. A Series is matched by its index, anything else by position."""
     if isinstance(labels, pd.Series) and not labels.index.equals(rows.index):
         if not labels.index.is_unique or not rows.index.isin(labels.index).all():
-            raise InputError(
-                "The indexes of labels and rows differ. Pass labels.to_numpy() to match by position."
-            )
+            raise InputError("The indexes of labels and rows differ. To match by position, pass an array.")
         labels = labels.loc[rows.index]
     labels = np.asarray(labels.cpu() if isinstance(labels, Tensor) else labels)
     if labels.shape != (len(rows),):
@@ -77,7 +74,7 @@ def aligned_labels(labels: Any, rows: pd.DataFrame) -> np.ndarray:
 
 
 def class_positions(labels: np.ndarray, classes: list[Any]) -> np.ndarray:
-    """Where each label stands among `classes`."""
+    """Each label's position among `classes`."""
     known = {name: position for position, name in enumerate(classes)}
     try:
         return np.array([known[label] for label in labels.tolist()], dtype=np.int64)

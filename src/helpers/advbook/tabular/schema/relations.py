@@ -54,10 +54,8 @@ def _equalities(values: np.ndarray, names: list[str]) -> Iterator[dict[str, Any]
         if triple in triples or target in defined:
             continue
         error = np.abs(OPERATIONS[sign](values[:, left], values[:, right]) - column)
-        both_matter = all(
-            (np.abs(column - values[:, k]) > tolerance).sum() >= EVIDENCE for k in (left, right)
-        )
-        if both_matter and (error <= tolerance).all():
+        differing = (np.abs(column[:, None] - values[:, [left, right]]) > tolerance).sum(0)
+        if differing.min() >= EVIDENCE and (error <= tolerance).all():
             triples.add(triple)
             defined.add(target)
             rule = {"rule": f"{names[target]} == {names[left]} {sign} {names[right]}"}

@@ -64,7 +64,7 @@ def _join(parts: list[Condition], every: bool) -> Condition:
 
 
 def _folded(node: Value) -> Value:
-    """Work out now what depends on no feature."""
+    """Constant folding: evaluate a value that depends on no feature."""
     if tree.columns_read(node):
         return node
     number = float(node.value([torch.zeros((), dtype=torch.float64, device="cpu")]))
@@ -128,9 +128,8 @@ class _Parser:
                     meant = [type(sign) if wanted else OPPOSITES[type(sign)] for sign in signs]
                     links = zip([first, *others], meant, others, strict=False)
                     return _join([self._comparison(*link, tolerance) for link in links], every=wanted)
-        raise ValueError(
-            f"{quoted(ast.unparse(node))} is not a comparison, or one joined by and, or, implies"
-        )
+        text = quoted(ast.unparse(node))
+        raise ValueError(f"{text} is not a comparison, or one joined by and, or, implies")
 
     def _comparison(self, left: ast.expr, sign: type, right: ast.expr, tolerance: float) -> Condition:
         if sign in (ast.In, ast.NotIn):
@@ -158,9 +157,8 @@ class _Parser:
         values = self.features[name].values
         with self._counted():
             if isinstance(node, ast.Constant | ast.UnaryOp) and (value := ast.literal_eval(node)) in values:
-                return tree.Column(
-                    self.slices[name].start + values.index(value), self.features[name].nullable
-                )
+                position = self.slices[name].start + values.index(value)
+                return tree.Column(position, self.features[name].nullable)
         listed = ", ".join(map(repr, values[:20]))
         raise ValueError(f"{quoted(ast.unparse(node))} is not one of the values of {name} ({listed})")
 
@@ -171,9 +169,8 @@ class _Parser:
                 if name in self.features:
                     return name
                 close = difflib.get_close_matches(name[:100], self.features, n=1)
-                raise ValueError(
-                    f"there is no feature {name[:100]!r}" + (f" (is it {close[0]!r}?)" if close else "")
-                )
+                hint = f" (is it {close[0]!r}?)" if close else ""
+                raise ValueError(f"there is no feature {name[:100]!r}{hint}")
         return None
 
     def value(self, node: ast.expr) -> Value:
@@ -198,9 +195,7 @@ class _Parser:
                     rest.append((OPERATORS[type(node.op)], self.value(node.right)))
                     node = node.left
                 first = self.value(node)
-                while (
-                    len(rest) > 1 and isinstance(first, tree.Number) and isinstance(rest[-1][1], tree.Number)
-                ):
+                while len(rest) > 1 and all(isinstance(x, tree.Number) for x in (first, rest[-1][1])):
                     first = _folded(tree.Chain(first, (rest.pop(),)))
                 return tree.Chain(first, tuple(reversed(rest)))
             case ast.IfExp(test, then, otherwise):
@@ -208,9 +203,8 @@ class _Parser:
             case ast.Call(ast.Name(function), [argument], []) if function in FUNCTIONS:
                 return tree.Function(FUNCTIONS[function], self.value(argument))
             case ast.Call(ast.Name(function), [head, *others], []) if function in EXTREMES and others:
-                return tree.Chain(
-                    self.value(head), tuple((EXTREMES[function], self.value(x)) for x in others)
-                )
+                first, extreme = self.value(head), EXTREMES[function]
+                return tree.Chain(first, tuple((extreme, self.value(other)) for other in others))
         raise ValueError(
             f"{quoted(ast.unparse(node))} is not a number, a feature, + - * / **, `a if test else b`, "
             f"or a call of {', '.join(FUNCTIONS | EXTREMES)}"

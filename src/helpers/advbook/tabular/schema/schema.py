@@ -62,12 +62,9 @@ class Schema:
 
     def to_dict(self) -> dict[str, Any]:
         """Plain data, such that `Schema(**schema.to_dict())` is the same schema."""
-        return {
-            "features": {
-                k: f.model_dump(mode="json", exclude_defaults=True) for k, f in self.features.items()
-            },
-            "constraints": [{"rule": rule.text, "tolerance": rule.tolerance} for rule in self.rules],
-        }
+        features = {k: f.model_dump(mode="json", exclude_defaults=True) for k, f in self.features.items()}
+        constraints = [{"rule": rule.text, "tolerance": rule.tolerance} for rule in self.rules]
+        return {"features": features, "constraints": constraints}
 
     def with_rules(self, texts: Sequence[str]) -> "Schema":
         """This schema with those of the rules `texts` that it lacks."""
@@ -86,9 +83,8 @@ class Schema:
                 for owner, f in enumerate(self.features.values())
                 for _ in range(f.width)
             ]
-            self._layouts[device] = Layout(
-                *(torch.from_numpy(np.array(x)).to(device) for x in zip(*entries, strict=True))
-            )
+            fields = (torch.from_numpy(np.array(x)).to(device) for x in zip(*entries, strict=True))
+            self._layouts[device] = Layout(*fields)
         return self._layouts[device]
 
     def require(self, rows: pd.DataFrame) -> None:
@@ -128,15 +124,15 @@ class Schema:
         return (points - clean).nan_to_num(0, torch.inf, -torch.inf) if self.nullable else points - clean
 
     def faults(self, encoded: Tensor) -> Iterator[tuple[str, str, Tensor]]:
-        """For each check of a type, a bound or a rule: its kind, its words, and the rows that fail it.
+        """For each check of a type, a bound or a rule: its kind, its description, and the rows that fail it.
 
         A missing value fails one check, and no other that reads it.
         """
         (outside, fractional), missing = self._misfits(encoded), encoded.isnan()
-        outside, gaps = outside & ~missing, missing & ~self.layout(encoded.device).nullable
+        outside, lacking = outside & ~missing, missing & ~self.layout(encoded.device).nullable
         for name, feature in self.features.items():
             place = self.slices[name]
-            yield "type", f"{name} is not missing", gaps[..., place].any(-1)
+            yield "type", f"{name} is not missing", lacking[..., place].any(-1)
             if feature.values:
                 wrong = (outside | fractional)[..., place].any(-1) | ~_one_value(encoded[..., place])
                 yield "type", f"{name} is one of its values", wrong
@@ -146,7 +142,7 @@ class Schema:
                 yield "type", f"{name} is a whole number", fractional[..., place.start]
         columns = encoded.unbind(-1)
         for rule in self.rules:
-            blamed = gaps[..., sorted(columns_read(rule.condition))].any(-1)
+            blamed = lacking[..., sorted(columns_read(rule.condition))].any(-1)
             yield "rule", rule.text, ~rule.condition.holds(columns) & ~blamed
 
     def _misfits(self, encoded: Tensor) -> tuple[Tensor, Tensor]:

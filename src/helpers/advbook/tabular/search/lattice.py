@@ -18,15 +18,18 @@ from advbook.tabular.schema.repair import Definition
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.state import ROUNDING
 
-FINENESS = 2**20  # a real's steps in one budget: float32 still counts them exactly
+RESOLUTION = 2**20  # a real's steps in one budget: float32 still counts them exactly
 OUT_OF_REACH = 1e30  # how far an undefined formula moves its feature
-WITHIN = 1 + 1e-6  # of the squared budget, as float32 measures it
+WITHIN = 1 + 1e-6  # the most that `spent` may be, with room for float32's rounding
 NEGLIGIBLE = 1e-4  # a tolerance below this share of the budget is not worth a search
-TIERS = (math.inf, 1 / 5, 1 / 40)  # the dearest step, as a share of the budget, that each pass may take
+TIERS = (math.inf, 1 / 5, 1 / 40)  # the costliest step, as a share of the budget, that each pass may take
 
 
 class Lattice:
-    """The moves of a batch of rows. `lattice[index]` is the lattice of some of them, or of repeats."""
+    """The moves of a batch of rows. `lattice[index]` is the lattice of some of them, or of repeats.
+
+    `cost` is the scaled distance of one step in each column, and `low` and `high` bound each row's moves.
+    """
 
     def __init__(self, schema: Schema, ball: Ball, radius: float, clean: Tensor) -> None:
         layout = schema.layout(clean.device)
@@ -34,14 +37,15 @@ class Lattice:
         self.clean, self.euclidean = clean, isinstance(ball, L2)
         span = (layout.high - layout.low) / layout.scale
         real = ~layout.whole & (span > 0)
-        # Far from zero, float64 has gaps between its numbers that may be wider than that.
-        grain = 2.0**-51 * torch.zeros_like(span).clamp(layout.low, layout.high).abs()
-        self.step = torch.where(real, (layout.scale * span.clamp_max(radius) / FINENESS).maximum(grain), 1)
+        # Far from zero, the spacing of float64 numbers may be wider than a millionth of the budget.
+        spacing = 2.0**-51 * torch.zeros_like(span).clamp(layout.low, layout.high).abs()
+        fine = layout.scale * span.clamp_max(radius) / RESOLUTION
+        self.step = torch.where(real, fine.maximum(spacing), 1)
         cost = self.step / layout.scale
         for place in schema.categories:
             cost[place] *= ball.size(cost.new_ones(2))  # one column rises and another falls
-        # Where the budget is a million steps or more, the last are left, for float32 could overshoot.
-        reach = ((radius * ROUNDING / cost).floor() * (1 - 1 / FINENESS)).ceil() - real.double()
+        # A budget of a million steps or more loses its last few, since float32 could overshoot it.
+        reach = ((radius * ROUNDING / cost).floor() * (1 - 1 / RESOLUTION)).ceil() - real.double()
         self.free = layout.mutable & (span > 0) & (reach > 0)
         self.categories = [place for place in schema.categories if self.free[place.start]]
 
@@ -121,10 +125,8 @@ class Lattice:
 
     def spent_on_derived(self, columns: Columns) -> Tensor:
         """The part of `spent` that goes to the columns that follow a formula."""
-        changes = torch.stack(
-            [self.schema.change(columns[target], self.clean[:, target]) for target in self.derived]
-        )
-        return (self.layout.scale[self.derived] * self.radius) ** -2 @ changes.square()
+        changes = [self.schema.change(columns[target], self.clean[:, target]) for target in self.derived]
+        return (self.layout.scale[self.derived] * self.radius) ** -2 @ torch.stack(changes).square()
 
     def spent(self, moves: Tensor) -> Tensor:
         """The squared L2 norm of the change, as a share of the squared budget."""
@@ -133,14 +135,14 @@ class Lattice:
             spent += self.spent_on_derived(self.followed(self.stepped(moves).unbind(1)))
         return spent
 
-    def nearest(self, wish: Tensor, fill: Tensor, share: float = 1.0) -> Tensor:
-        """The move in the direction of the scaled change `wish` that keeps to `share` of the budget.
+    def nearest(self, delta: Tensor, fill: Tensor, share: float = 1.0) -> Tensor:
+        """The move in the direction of the scaled change `delta` that keeps to `share` of the budget.
 
         For a linear loss, the best move at any price per unit of squared norm is the rounding of
-        a multiple of the gradient, so the multiple is found by bisection. That leaves some budget
-        over, which goes to ever finer features. Rows where `fill` is false are only ever shortened.
+        a multiple of the gradient, so the multiple is found by bisection. Further passes give the unspent
+        budget to features with finer steps. Rows where `fill` is false are shortened, never lengthened.
         """
-        counts = wish / self.cost
+        counts = delta / self.cost
         for place in self.categories:
             block = counts[:, place] * self.high[:, place]
             best, position = block.max(1, keepdim=True)

@@ -1,4 +1,4 @@
-"""From a wish to a valid row nearby: round to the lattice, then mend the rules that this breaks."""
+"""Project a continuous perturbation onto the valid rows: round it to the lattice, then restore the rules."""
 
 import operator
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from advbook.tabular.schema import kinds
 from advbook.tabular.schema.repair import sources
 from advbook.tabular.search.lattice import WITHIN, Lattice
 
-SPREAD_SWEEPS = 2
+SPREAD_SWEEPS = 2  # the first sweeps project orthogonally, and later ones move one column
 SWEEPS = 6  # and one more for each clause, since a fix can travel down a chain
 
 
@@ -25,7 +25,7 @@ class _Clause:
     numbers: list[int]  # those of the columns that are not categories
 
 
-class Mender:
+class Projector:
     """Makes moves keep every rule that the lattice does not keep by construction."""
 
     def __init__(self, lattice: Lattice) -> None:
@@ -48,52 +48,52 @@ class Mender:
                 alternatives = tree.flatten(condition, tree.AnyOf)
                 self.clauses.append(_Clause(condition, alternatives, sorted(columns), numbers))
 
-    def settle(self, lattice: Lattice, wish: Tensor) -> tuple[Tensor, Tensor]:
-        """A move near each scaled change in `wish`, and whether it keeps the rules and the budget."""
-        fill = lattice.ball.size(wish) > 0.75 * lattice.radius
-        moves = lattice.nearest(wish, fill).double()
-        unsure = self._broken(lattice, moves).any(1).nonzero()[:, 0]
+    def project(self, lattice: Lattice, delta: Tensor) -> tuple[Tensor, Tensor]:
+        """A move near each scaled change in `delta`, and whether it keeps the rules and the budget."""
+        fill = lattice.ball.size(delta) > 0.75 * lattice.radius
+        moves = lattice.nearest(delta, fill).double()
+        rows = self._violated(lattice, moves).any(1).nonzero()[:, 0]
         allowed = torch.ones_like(fill)
-        if len(unsure):
-            moves[unsure], allowed[unsure] = self._refitted(lattice[unsure], moves[unsure], fill[unsure])
+        if len(rows):
+            moves[rows], allowed[rows] = self._restored_in_budget(lattice[rows], moves[rows], fill[rows])
         return moves, allowed
 
-    def _refitted(self, lattice: Lattice, moves: Tensor, fill: Tensor) -> tuple[Tensor, Tensor]:
-        """Mending changes a move's length, and a new length can break a rule: alternate the two."""
-        mended = self._mended(lattice, moves)
+    def _restored_in_budget(self, lattice: Lattice, moves: Tensor, fill: Tensor) -> tuple[Tensor, Tensor]:
+        """Restoring a rule changes a move's norm, and rescaling can break a rule, so alternate the two."""
+        restored = self._restored(lattice, moves)
         if not lattice.euclidean:
-            return mended, torch.ones_like(fill)
-        spent = lattice.spent(mended)
+            return restored, torch.ones_like(fill)
+        spent = lattice.spent(restored)
         again = (spent > WITHIN) | (spent < 0.95 * lattice.spent(moves))
         for share in (0.999, 0.97):
             if again.any():
                 part = lattice[again]
-                fitted = part.nearest(mended[again].float() * part.cost, fill[again], share)
-                mended[again] = self._mended(part, fitted.double())
-                again, fill = lattice.spent(mended) > WITHIN, torch.zeros_like(fill)
-        return mended, ~again
+                fitted = part.nearest(restored[again].float() * part.cost, fill[again], share)
+                restored[again] = self._restored(part, fitted.double())
+                again, fill = lattice.spent(restored) > WITHIN, torch.zeros_like(fill)
+        return restored, ~again
 
-    def _broken(self, lattice: Lattice, moves: Tensor) -> Tensor:
+    def _violated(self, lattice: Lattice, moves: Tensor) -> Tensor:
         """`(rows, clauses)`: True where a move breaks a clause."""
         if not self.clauses:
             return moves.new_zeros((len(moves), 0), dtype=torch.bool)
         columns = _columns(lattice, lattice.stepped(moves).unbind(1))
         return ~torch.stack([clause.condition.holds(columns) for clause in self.clauses], 1)
 
-    def _mended(self, lattice: Lattice, moves: Tensor) -> Tensor:
-        """Newton steps on each broken clause. Where those fail, its features return to the clean row's."""
+    def _restored(self, lattice: Lattice, moves: Tensor) -> Tensor:
+        """Newton steps on each violated clause. Where those fail, its features return to the clean row's."""
         moves, rows = moves.clone(), torch.arange(len(moves), device=moves.device)
         sweeps = SWEEPS + len(self.clauses)
         for sweep in range(sweeps + len(self.clauses)):
-            broken = self._broken(lattice[rows], moves[rows])
-            for position in broken.any(0).nonzero()[:, 0].tolist():
-                clause, these = self.clauses[position], rows[broken[:, position]]
+            violated = self._violated(lattice[rows], moves[rows])
+            for position in violated.any(0).nonzero()[:, 0].tolist():
+                clause, these = self.clauses[position], rows[violated[:, position]]
                 if sweep >= sweeps:
                     moves[these[:, None], clause.columns] = 0
                 elif clause.numbers:
                     step = _newton(lattice[these], moves[these], clause, spread=sweep < SPREAD_SWEEPS)
                     moves[these[:, None], clause.numbers] = step
-            if not len(rows := rows[broken.any(1)]):
+            if not len(rows := rows[violated.any(1)]):
                 break
         return moves
 
@@ -102,15 +102,14 @@ def _newton(lattice: Lattice, moves: Tensor, clause: _Clause, spread: bool) -> T
     """The moves in the clause's numbers, after the shortest step that would meet a linear alternative.
 
     A step that is `spread` is the orthogonal projection. Otherwise the one most effective column
-    takes all of it, which settles what rounding leaves over.
+    takes all of it, which removes the violation that rounding leaves.
     """
     index = torch.tensor(clause.numbers, device=moves.device)
     cost, whole, size = lattice.cost[index].double(), lattice.layout.whole[index], lattice.step[index]
     low, high = lattice.low[:, index], lattice.high[:, index]
-    # A real that has stepped past its bound stands on the bound.
-    start = moves[:, index].clamp(
-        *(lattice.schema.change(bound[index], lattice.clean[:, index]) / size for bound in lattice.layout[:2])
-    )
+    # A real that has stepped past its bound is at the bound.
+    bounds = (lattice.schema.change(end[index], lattice.clean[:, index]) / size for end in lattice.layout[:2])
+    start = moves[:, index].clamp(*bounds)
     stepped = list(lattice.stepped(moves).unbind(1))
     for column in clause.numbers:
         stepped[column] = stepped[column].detach().requires_grad_()
@@ -120,14 +119,14 @@ def _newton(lattice: Lattice, moves: Tensor, clause: _Clause, spread: bool) -> T
         penalty = alternative.penalty(columns)
         if not penalty.requires_grad:
             continue
-        slopes = torch.autograd.grad(penalty.sum(), leaves, retain_graph=True, materialize_grads=True)
-        slope, penalty = torch.stack(slopes, 1).nan_to_num(0, 0, 0) * size, penalty.detach()
-        slope = slope * torch.where(slope > 0, start > low, start < high)
-        direction = slope / cost.square()
+        gradients = torch.autograd.grad(penalty.sum(), leaves, retain_graph=True, materialize_grads=True)
+        gradient, penalty = torch.stack(gradients, 1).nan_to_num(0, 0, 0) * size, penalty.detach()
+        gradient = gradient * torch.where(gradient > 0, start > low, start < high)
+        direction = gradient / cost.square()
         if not spread:
-            strongest = (slope / cost).abs().argmax(1, keepdim=True)
-            direction = torch.zeros_like(slope).scatter_(1, strongest, direction.gather(1, strongest))
-        step = (-direction * (penalty / (slope * direction).sum(1))[:, None]).nan_to_num(0, 0, 0)
+            strongest = (gradient / cost).abs().argmax(1, keepdim=True)
+            direction = torch.zeros_like(gradient).scatter_(1, strongest, direction.gather(1, strongest))
+        step = (-direction * (penalty / (gradient * direction).sum(1))[:, None]).nan_to_num(0, 0, 0)
         outward = torch.where(whole, step.sign() * (step.abs() - 1e-3).ceil().clamp_min(1), step)
         trial = (start + (torch.where(whole, step.round(), step) if spread else outward)).clamp(low, high)
         length = (outward * cost).square().sum(1)
@@ -142,7 +141,7 @@ def _columns(lattice: Lattice, stepped: tree.Columns) -> tree.Columns:
 
 
 def _limits(lattice: Lattice, target: int) -> list[tree.Condition]:
-    """A derived column has bounds and a budget like any other, but no box can hold it to them."""
+    """A derived column's bounds and L-infinity budget as conditions, since clamping the moves cannot keep them."""
     feature = lattice.schema.owners[target]
     column, (low, high) = tree.Column(target, feature.nullable), map(tree.Number, feature.bounds)
     pairs: list[tuple[tree.Value, tree.Value]] = [(low, column), (column, high)]

@@ -32,7 +32,7 @@ def distance(schema: Schema, ball: Ball, points: Tensor, clean: Tensor) -> Tenso
 
 
 def useful_radius(schema: Schema, ball: Ball, epsilon: float) -> float:
-    """A budget beyond the bounds allows nothing more, and would only make every step too long."""
+    """`epsilon`, capped near the distance across the bounds: more would only make every step too long."""
     layout = schema.layout(torch.device("cpu"))
     radius = min(epsilon, 1.02 * float(distance(schema, ball, layout.high, layout.low)))
     if radius and not 1 / REACH <= radius <= REACH:
@@ -41,13 +41,12 @@ def useful_radius(schema: Schema, ball: Ball, epsilon: float) -> float:
 
 
 def admissible(schema: Schema, ball: Ball, radius: float, points: Tensor, clean: Tensor) -> Tensor:
-    """Which points are valid rows, within the budget, with their immutable features and gaps intact."""
+    """Which points are valid rows, within the budget, with their immutable features and missing values intact."""
     intact = (points == clean) | schema.layout(points.device).mutable
     if schema.nullable:
         intact = torch.where(clean.isnan(), points.isnan(), intact & ~points.isnan())
-    return (
-        schema.valid(points) & intact.all(-1) & (distance(schema, ball, points, clean) <= radius * ROUNDING)
-    )
+    within = distance(schema, ball, points, clean) <= radius * ROUNDING
+    return schema.valid(points) & intact.all(-1) & within
 
 
 @dataclass
@@ -65,7 +64,7 @@ class Search:
     criterion: Criterion
     keys: np.ndarray  # of each row's random numbers
     seed: int
-    on_offer: Callable[[], object]  # keeps the progress bar alive
+    update_bar: Callable[[int], object]  # called with 0 to keep the progress bar alive
     found: Tensor = field(init=False)
     broken: Tensor = field(init=False)
     safe: Tensor = field(init=False)  # set by a method that proves that there is nothing to find
@@ -104,7 +103,7 @@ class Search:
 
     def offer(self, owners: Tensor, points: Tensor) -> Tensor:
         """Score encoded `points`, and record each row's first success. `owners` has their rows, in rising order."""
-        self.on_offer()
+        self.update_bar(0)
         scores = self.victim(points)
         met = self.criterion[owners].met(self.victim.decisions(scores))
         if len(new := (met & ~self.broken[owners]).nonzero()[:, 0]):

@@ -13,8 +13,7 @@ from advbook.core.errors import InputError
 from advbook.tabular.criteria import Misclassified
 from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.schema.schema import Schema, checked_schema
-from advbook.tabular.training.valid_examples import ValidExamples
-from advbook.tabular.victims import evaluating, same_columns
+from advbook.tabular.victims.functions import evaluating, same_columns
 
 Adversary = Callable[[Classifier, Schema, Tensor, Tensor], Tensor]
 
@@ -27,7 +26,7 @@ class AdversarialTraining(Settings):
         examples: `ValidExamples(epsilon)`, or `PGD(epsilon)` for examples that need not be valid rows.
         only_class: The one class whose rows are changed, where only that class has a reason to cheat.
         share: How many of the rows, or of that class's rows, are attacked.
-        give_up: The share of those, the worst broken, that are learnt as they were. Defending a row that
+        give_up: The share of those, with the lowest margins, that stay unchanged. Defending a row that
             lies deep in another class would cost the accuracy on that class.
         schema: What the adversary keeps to, if not the classifier's own. It must have the same columns.
     """
@@ -43,11 +42,6 @@ class AdversarialTraining(Settings):
             raise InputError(f"An adversary must be one such as ValidExamples(0.5), not {self.examples!r}.")
         super().__post_init__()
 
-    @property
-    def is_valid(self) -> bool:
-        """Whether the examples are valid rows."""
-        return isinstance(self.examples, ValidExamples)
-
     def check(self, schema: Schema, classes: list[Any]) -> None:
         """Refuse a training set that these settings do not fit."""
         same_columns(schema, checked_schema(self.schema or schema))
@@ -56,15 +50,15 @@ class AdversarialTraining(Settings):
 
     def replace(self, model: Classifier, batch: Tensor, truth: Tensor) -> None:
         """Put examples in place of some encoded rows of a shuffled `batch`."""
-        some = torch.arange(len(truth), device=truth.device)
+        rows = torch.arange(len(truth), device=truth.device)
         if self.only_class is not None:
-            some = some[truth == model.classes_.index(self.only_class)]
-        if not len(some := some[: int(self.share * len(some))]):
+            rows = rows[truth == model.classes_.index(self.only_class)]
+        if not len(rows := rows[: int(self.share * len(rows))]):
             return
         with evaluating(model):
-            examples = self.examples(model, self.schema or model.schema, batch[some], truth[some])
-            if hopeless := int(self.give_up * len(some)):
+            examples = self.examples(model, self.schema or model.schema, batch[rows], truth[rows])
+            if given_up := int(self.give_up * len(rows)):
                 with torch.no_grad():
-                    kept = Misclassified(truth[some]).margins(model(examples)).argsort(stable=True)[hopeless:]
-                some, examples = some[kept], examples[kept]
-        batch[some] = examples
+                    kept = Misclassified(truth[rows]).margins(model(examples)).argsort(stable=True)[given_up:]
+                rows, examples = rows[kept], examples[kept]
+        batch[rows] = examples

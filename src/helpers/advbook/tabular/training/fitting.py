@@ -18,7 +18,8 @@ from advbook.tabular.models.classifier import Classifier, checked_classes
 from advbook.tabular.schema.frames import aligned_labels, class_positions, usable
 from advbook.tabular.schema.schema import Schema, checked_schema
 from advbook.tabular.training.defence import AdversarialTraining, Adversary
-from advbook.tabular.victims import evaluating
+from advbook.tabular.training.valid_examples import ValidExamples
+from advbook.tabular.victims.functions import evaluating
 
 STEPS, VALID_STEPS = 1500, 1000
 BATCH, CHECKS, MOST_VALIDATION_ROWS = 512, 30, 20_000
@@ -48,7 +49,7 @@ def fit(
         schema: The features, whose bounds give the scaling.
         network: `"mlp"`, `"tabtransformer"`, `"rln"`, `"vime"`, `"stg"` or `"tabnet"`.
         adversary: For adversarial training, such as `AdversarialTraining(ValidExamples(epsilon=0.5))`.
-            One given bare, such as `PGD(epsilon=0.2)`, replaces half of each batch.
+            `PGD(epsilon=0.2)` or `ValidExamples` on its own replaces half of each batch.
         steps: How many batches of 512 rows to learn from: 1,500, or 1,000 with `ValidExamples`, whose
             batches cost far more.
         seed: Fixes the initial weights, the held-out rows and the batches.
@@ -59,7 +60,7 @@ def fit(
         adversary = AdversarialTraining(adversary, share=0.5, give_up=0)
     if adversary:
         adversary.check(schema, classes)
-    valid = adversary is not None and adversary.is_valid
+    valid = adversary is not None and isinstance(adversary.examples, ValidExamples)
     x = x if valid or schema.needs_float64 else x.float()  # float32 would break the equalities
     steps, chosen = steps or (VALID_STEPS if valid else STEPS), resolve_device(device)
     with seeded(seed), torch.enable_grad():
@@ -68,7 +69,7 @@ def fit(
             train, held_out = (part.to(chosen) for part in _split(y))
         x, y = x.to(chosen), y.to(chosen)
         if schema.nullable:
-            _learn_stand_ins(model, x[train])
+            _fit_imputation(model, x[train])
         cross_entropy = nn.CrossEntropyLoss(1 / y[train].bincount().float())
 
         def examples(index: Tensor) -> tuple[Tensor, Tensor]:
@@ -79,9 +80,8 @@ def fit(
 
         net = model.network
         net.pretrain(model.scaled(model.filled(x[index])) for index in _batches(train, steps // 3))
-        optimiser = torch.optim.Adam(
-            [p for p in net.parameters() if p.requires_grad], net.learning_rate, fused=True
-        )
+        trainable = [weight for weight in net.parameters() if weight.requires_grad]
+        optimiser = torch.optim.Adam(trainable, net.learning_rate, fused=True)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, steps)
         least, best = np.inf, None
         with progress(steps, f"Training {network}", "batch") as bar:
@@ -111,15 +111,14 @@ def _examples(rows: pd.DataFrame, labels: Any, schema: Schema) -> tuple[Tensor, 
     except TypeError:
         raise InputError("labels must be all text, or all numbers.") from None
     if len(counts) < 2 or counts.min() < 2:
-        raise InputError(
-            f"Training needs two classes or more, with two rows of each, not {counts.head(10).to_dict()}."
-        )
+        found = counts.head(10).to_dict()
+        raise InputError(f"Training needs two classes or more, with two rows of each, not {found}.")
     classes = checked_classes(counts.index)
     return x, torch.from_numpy(class_positions(labels, classes)), classes
 
 
-def _learn_stand_ins(model: Classifier, x: Tensor) -> None:
-    """Each number's median, where it has one. A category keeps its zeros."""
+def _fit_imputation(model: Classifier, x: Tensor) -> None:
+    """Impute each number by its median, where it has one, and each category by zeros."""
     medians = x.cpu().nanmedian(0).values.to(model.stand_ins)
     for place in model.schema.categories:
         medians[place] = 0

@@ -1,4 +1,4 @@
-"""Projected gradient descent as it is run on images: blind to types and rules."""
+"""Projected gradient descent as it is run on images: it ignores types and rules."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -36,16 +36,14 @@ class PGD(Settings):
         """Perturb encoded rows, whose `labels` are positions among the logits."""
         layout = schema.layout(encoded.device)
         scale = layout.scale.to(encoded)
-        low, high = (
-            schema.change(bound.to(encoded), encoded) / scale * layout.mutable for bound in layout[:2]
-        )
+        low, high = (schema.change(end.to(encoded), encoded) / scale * layout.mutable for end in layout[:2])
 
         @torch.enable_grad()
         def gradient(delta: Tensor, _: int) -> Tensor:
             delta = delta.detach().requires_grad_()
             loss = functional.cross_entropy(model(encoded + delta * scale), labels, reduction="sum")
-            slope = -torch.autograd.grad(loss, delta)[0]
-            return slope * layout.mutable if self.bounded else slope
+            negated = -torch.autograd.grad(loss, delta)[0]
+            return negated * layout.mutable if self.bounded else negated
 
         def constrain(delta: Tensor) -> Tensor:
             return delta.clamp(low.clamp_max(0), high.clamp_min(0)) if self.bounded else delta

@@ -2,7 +2,6 @@
 
 from advbook.tabular.victims.base import Victim, refused_gaps
 from advbook.tabular.victims.codings import codings_of
-from advbook.tabular.victims.functions import evaluating, input_dtypes, same_columns
 from advbook.tabular.victims.inputs import unknown_value
 from advbook.tabular.victims.parts import by_position, columns_read
 from advbook.tabular.victims.wrapping import takes_frames, victim_of
@@ -12,10 +11,7 @@ __all__ = [
     "by_position",
     "codings_of",
     "columns_read",
-    "evaluating",
-    "input_dtypes",
     "refused_gaps",
-    "same_columns",
     "takes_frames",
     "unknown_value",
     "victim_of",

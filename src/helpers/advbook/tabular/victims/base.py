@@ -1,4 +1,4 @@
-"""What an attack may ask of any classifier, with the checks that keep a verdict honest."""
+"""What an attack may ask of any classifier, and the checks that its scores agree with its decisions."""
 
 from typing import Any
 
@@ -19,12 +19,12 @@ def _log(probabilities: Tensor) -> Tensor:
 
 
 def log_odds(probability: float) -> float:
-    """Finite also at 0 and 1."""
+    """The logit of `probability`, kept finite at 0 and 1."""
     return float(np.diff(np.log(np.clip([1 - probability, probability], np.finfo(float).tiny, 1)))[0])
 
 
-def _both(scores: Tensor) -> Tensor:
-    """One score for each class. A lone one is the second class's, against 0."""
+def _per_class(scores: Tensor) -> Tensor:
+    """One score for each class. A single output is the second class's score, and the first's is 0."""
     return torch.cat([torch.zeros_like(scores), scores], 1) if scores.shape[1] == 1 else scores
 
 
@@ -64,7 +64,7 @@ class Victim:
         with model_errors("in predict"):
             return np.asarray(self._labels(encoded)).ravel().tolist()
 
-    def _pass_over_predict(self, why: str) -> None:
+    def _ignore_predict(self, why: str) -> None:
         self.has_predict = self.may_overrule = False
         if self.cutoff is None:
             self.notes.append(
@@ -73,10 +73,10 @@ class Victim:
             )
 
     def _examine_predict(self, sample: Tensor) -> None:
-        """Hold the classifier to a `predict` of the user's own, unless that gives scores, as Keras's does."""
+        """Let the user's own `predict` decide, unless it returns scores, as Keras's does."""
         self.has_predict = self.may_overrule = True
         if any(isinstance(x, float) and x % 1 > 0 and x not in self.classes for x in self._returned(sample)):
-            self._pass_over_predict("gives scores and not classes")
+            self._ignore_predict("gives scores and not classes")
 
     def _predicted(self, encoded: Tensor) -> Tensor:
         labels = self._returned(encoded)
@@ -98,7 +98,7 @@ class Victim:
             return self._predicted(encoded)
         output = self.outputs(encoded)
         if not self.gives_probabilities:
-            output = _both(output).softmax(1)
+            output = _per_class(output).softmax(1)
         if self.may_overrule:
             # The cutoff replaces a `predict` that takes the likelier class. Any other must keep to the cutoff.
             predicted = self._predicted(encoded)
@@ -124,11 +124,11 @@ class Victim:
         return output
 
     def _scores(self, encoded: Tensor) -> Tensor:
-        scores = _both(self.outputs(encoded))
+        scores = _per_class(self.outputs(encoded))
         scores = (_log(scores) if self.gives_probabilities else scores).double()
         return scores + scores.new_tensor([0, self.offset]) if self.offset else scores
 
-    def _settled(self, encoded: Tensor, scores: Tensor, every: bool) -> Tensor:
+    def _tie_broken(self, encoded: Tensor, scores: Tensor, every: bool) -> Tensor:
         """`scores` with ties broken as the owner's call breaks them. Any other disagreement is an error.
 
         That call is made on `every` row, or only on the ties.
@@ -155,7 +155,7 @@ class Victim:
     def __call__(self, encoded: Tensor) -> Tensor:
         flat = encoded.flatten(0, -2)
         with torch.set_grad_enabled(flat.requires_grad):
-            scores = self._settled(flat, self._scores(flat), every=self.may_overrule)
+            scores = self._tie_broken(flat, self._scores(flat), every=self.may_overrule)
             return scores.unflatten(0, encoded.shape[:-1])
 
     def decisions(self, scores: Tensor) -> Tensor:
@@ -169,7 +169,7 @@ class Victim:
         It is an error if the scores, which guide every search, stand for another decision.
         """
         flat = encoded.flatten(0, -2)
-        scores = self._settled(flat, self._scores(flat), every=True)
+        scores = self._tie_broken(flat, self._scores(flat), every=True)
         return self.decisions(scores).reshape(encoded.shape[:-1])
 
     @torch.no_grad()
@@ -196,9 +196,7 @@ class Victim:
             classes = getattr(self.classifier, "classes_", range(max(output.shape[1], 2)))
         self.classes = np.asarray(classes).tolist()
         if len(self.classes) < 2:
-            raise InputError(
-                f"The classifier has the classes {self.classes}, and an attack needs two or more."
-            )
+            raise InputError(f"An attack needs two or more classes, and the classifier has {self.classes}.")
         if self.cutoff is not None and len(self.classes) > 2:
             raise InputError(f"cutoff is for two classes, and the classifier has {len(self.classes)}.")
         self.gives_probabilities = self._are_probabilities(output)
@@ -218,7 +216,7 @@ def refused_gaps(victim: Victim, schema: Schema, encoded: Tensor) -> list[str]:
     """The nullable features that some of the encoded rows lack, and that the classifier cannot do without."""
     if not (missing := encoded.isnan()).any():
         return []
-    # Each column's first value makes a complete row, so that one gap is tried at a time.
+    # Each column's first value makes a complete row, so that one missing feature is tried at a time.
     complete = encoded.gather(0, missing.to(torch.uint8).argmin(0, keepdim=True)).to(victim.device)
     complete = complete.where(~complete.isnan(), schema.layout(victim.device).low)
     if not victim.answers(complete):

@@ -26,7 +26,7 @@ class Coding:
 
     values: list[Any]  # those that it knows, in its own spelling
     by_codes: bool = False  # it needs pandas' category type, with `values` in this order
-    stated: bool = True  # if not, the model keeps no full list, and `values` has all those at hand
+    stated: bool = True  # if not, the model keeps no full list, and `values` comes from the schema or rows
     blank: tuple[Any, ...] = ()  # its spelling of a missing value, if it has one
     as_text: bool = False  # it knows some value only as text, such as "01", though `stated` may be false
 
@@ -44,7 +44,7 @@ class Column:
         return str(self.cells.name)
 
     @property
-    def at_hand(self) -> list[Any]:
+    def distinct(self) -> list[Any]:
         """The schema's values or else the rows', with whole numbers as integers."""
         values = (self.feature and self.feature.values) or self.cells.dropna().drop_duplicates().tolist()
         return [int(value) if isinstance(value, float) and value.is_integer() else value for value in values]
@@ -59,7 +59,7 @@ class Column:
     def unstated(self, used: Sequence[Any]) -> Coding:
         """For a model that keeps only the values `used` in its splits. The bounds stand for the others."""
         ends = [*self.whole_numbers[:1], *self.whole_numbers[-1:]]
-        return Coding(list(dict.fromkeys([*spellings(self.at_hand, used), *used, *ends])), stated=False)
+        return Coding(list(dict.fromkeys([*spellings(self.distinct, used), *used, *ends])), stated=False)
 
 
 def _lightgbm(model: Any, columns: Sequence[Column | None]) -> list[Coding | None]:
@@ -76,7 +76,7 @@ def _lightgbm(model: Any, columns: Sequence[Column | None]) -> list[Coding | Non
     ]
     if lists := booster.pandas_categorical:
         # It keeps a list for each column of pandas' category type, in order, but not the names of those columns.
-        held = [set(map(value_key, column.at_hand[:1000])) if column else set() for column in columns]
+        held = [set(map(value_key, column.distinct[:1000])) if column else set() for column in columns]
         fit = [
             [
                 2 * len(values & known) / max(len(values), 1)
@@ -120,7 +120,7 @@ def _listed(values: Any) -> Any:
 
 
 def _inferred(booster: Any, place: int, column: Column) -> Coding:
-    """The codes that pandas gives the values at hand, unless the trees use others."""
+    """The codes that pandas gives the column's values, unless the trees use others."""
     trees = json.loads(booster.save_raw("json"))["learner"]["gradient_booster"]
     used = {
         code
@@ -131,7 +131,7 @@ def _inferred(booster: Any, place: int, column: Column) -> Coding:
         if tree["split_indices"][node] == place
         for code in tree["categories"][start : start + size]
     }
-    given = column.cells if column.cells.dtype == "category" else pd.Series(column.at_hand, dtype="category")
+    given = column.cells if column.cells.dtype == "category" else pd.Series(column.distinct, dtype="category")
     values = given.cat.categories.tolist()
     if max(used, default=0) < len(values):
         return Coding(values, by_codes=True, stated=False)
@@ -187,7 +187,7 @@ def _catboost(model: Any, columns: Sequence[Column | None]) -> list[Coding | Non
 def _tried(column: Column) -> dict[str, Any]:
     """The spellings that CatBoost may know the column's values by, under the text that it hashes."""
     tried: dict[str, Any] = {}
-    for value in [*column.at_hand, "", "nan"]:
+    for value in [*column.distinct, "", "nan"]:
         text, number = str(value), value_key(value)
         if isinstance(number, float) and number.is_integer():
             tried.setdefault(str(int(number)), value if isinstance(value, bool) else int(number))

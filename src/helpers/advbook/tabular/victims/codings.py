@@ -73,14 +73,11 @@ def codings_of(
         _traced(model, [Column(column, (features or {}).get(name)) for name, column in rows.items()], found)
     codings: dict[str, Coding] = {}
     for column, coding in found:
-        gaps = [value for value in coding.values if pd.isna(value) or value in ("", "nan")]
-        # An imputer fills the gaps that it is told of, and an encoder knows those that it saw.
-        blank = tuple(gaps) if len(gaps) == 1 else column.blank
-        coding = replace(
-            coding,
-            values=[value for value in (*coding.values, *column.blank) if not pd.isna(value)],
-            blank=blank,
-        )
+        markers = [value for value in coding.values if pd.isna(value) or value in ("", "nan")]
+        # An imputer fills the marker that it is told of, and an encoder knows those that it saw in training.
+        blank = tuple(markers) if len(markers) == 1 else column.blank
+        values = [value for value in (*coding.values, *column.blank) if not pd.isna(value)]
+        coding = replace(coding, values=values, blank=blank)
         if other := codings.get(column.name):  # each fold of an ensemble may have seen other values
             values = list(dict.fromkeys([*other.values, *coding.values]))
             coding = Coding(

@@ -14,7 +14,7 @@ LIBRARIES = ("sklearn", "lightgbm", "xgboost", "catboost")
 
 @dataclass(frozen=True)
 class Rule:
-    """The class with the largest score of `method` or, of two, `positive` where its own reaches `threshold`."""
+    """Decide on the largest score from `method`, or on `positive` where that class's score reaches `threshold`."""
 
     method: str = "predict_proba"
     threshold: float | None = None
@@ -77,9 +77,7 @@ def rule_of(model: Any, cutoff: float | None) -> Rule:
     if cutoff is None:
         return rule
     if rule.threshold is not None:
-        raise InputError(
-            f"The classifier has a threshold of its own, {rule.threshold:.6g}. Leave cutoff out."
-        )
+        raise InputError(f"The classifier has a threshold of its own, {rule.threshold:.6g}. Omit cutoff.")
     if not hasattr(model, "predict_proba"):
         raise InputError("cutoff is a probability, and the classifier has no predict_proba.")
     return Rule("predict_proba", cutoff)

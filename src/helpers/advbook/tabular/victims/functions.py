@@ -4,7 +4,6 @@ import re
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -59,7 +58,7 @@ class Function(Victim):
             with suppress(InputError), torch.no_grad():
                 super()._examine_predict(sample)
                 return
-        self._pass_over_predict("fails on a tensor, an array and a DataFrame of the rows")
+        self._ignore_predict("fails on a tensor, an array and a DataFrame of the rows")
 
     def examine(self, sample: Tensor) -> None:
         super().examine(sample)
@@ -74,15 +73,14 @@ class Function(Victim):
         except (InputError, RuntimeError):  # the function leaves torch, or cuts the graph
             return
         self.differentiable = True
-        # A gradient on what cannot move is of no use, unless nothing can and there is no search.
+        # Only the mutable columns' gradients count, unless there is no such column and so no search.
         gradient = gradient.masked_fill(sample.isnan() | (~self.mutable & self.mutable.any()), 0)
         self.has_gradients = bool((gradient.isfinite().all(1) & (gradient != 0).any(1)).any())
 
 
 def weights_of(classifier: Any) -> list[Tensor]:
-    tensors = (
-        chain(classifier.parameters(), classifier.buffers()) if isinstance(classifier, nn.Module) else ()
-    )
+    """The floating-point parameters and buffers of a module."""
+    tensors = [*classifier.parameters(), *classifier.buffers()] if isinstance(classifier, nn.Module) else []
     return [tensor for tensor in tensors if tensor.is_floating_point()]
 
 

@@ -28,9 +28,8 @@ def unknown_value(name: str, values: list[Any], place: str, coding: Coding, advi
     first, *others = dict.fromkeys(values)
     more = f" Nor does it know {_listing(others, 30)}." * bool(others)
     known = f" It knows {_listing(coding.values, 10)}." * bool(coding.values)
-    return InputError(
-        f"The model does not know the value {first!r} of {name}, {place}.{more}{known} {advice}"
-    )
+    fault = f"The model does not know the value {first!r} of {name}, {place}."
+    return InputError(f"{fault}{more}{known} {advice}")
 
 
 class Inputs:
@@ -41,7 +40,7 @@ class Inputs:
 
     def __init__(self, model: Any, schema: Schema, rows: pd.DataFrame) -> None:
         self.schema, self.dtypes, self.order = schema, rows.dtypes, _order(model, schema, rows)
-        # To scikit-learn's encoders None and NaN are two categories, so a gap keeps its own spelling.
+        # To scikit-learn's encoders None and NaN are two categories, so a missing value keeps its own spelling.
         objects = [name for name in self.order if rows[name].dtype == object and rows[name].hasnans]
         self.blanks = {name: rows[name][rows[name].isna()].iloc[0] for name in objects}
         self.codings = codings_of(model, rows[self.order], schema.features)
@@ -106,9 +105,8 @@ class Inputs:
         column = pd.Series(values, dtype=object)
         if coding.by_codes:
             categories = pd.Index(coding.values)
-            column = pd.Series(
-                pd.Categorical.from_codes(categories.astype(object).get_indexer(column), categories)
-            )
+            positions = categories.astype(object).get_indexer(column)
+            column = pd.Series(pd.Categorical.from_codes(positions, categories))
         elif values[-1] is not None:
             column = column.infer_objects()
         return column.take(codes).reset_index(drop=True)

@@ -49,10 +49,9 @@ def victim_of(
     if movable and any(weight.device != chosen for weight in weights_of(classifier)):
         classifier = copy.deepcopy(classifier).to(chosen)
     with model_errors("to describe itself"):
-        victim = (
-            Estimator(classifier, chosen, schema, rows, cutoff)
-            if by_frames
-            else Function(classifier, chosen, schema, cutoff)
-        )
+        if by_frames:
+            victim: Victim = Estimator(classifier, chosen, schema, rows, cutoff)
+        else:
+            victim = Function(classifier, chosen, schema, cutoff)
     with evaluating(classifier) if isinstance(classifier, nn.Module) else nullcontext(), backward_errors():
         yield victim
