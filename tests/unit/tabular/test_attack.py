@@ -230,7 +230,7 @@ def test_bad_arguments_are_refused(loans):
     for change, cause in [
         ({"method": "pgd"}, "method must be one of"),
         ({"norm": "l1"}, "norm must be one of"),
-        ({"epsilons": [-1]}, "0 or more"),
+        ({"epsilons": [-1]}, "epsilons must be"),
         ({"rows": rows[:0]}, "no rows"),
         ({"schema": "loans.yml"}, "must be a Schema"),
         ({"schema": tabular.Schema(dict(reversed(schema.features.items())))}, "their order"),
