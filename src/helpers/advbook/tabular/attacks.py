@@ -46,8 +46,8 @@ def attack(
         labels: Each row's true class: one of `classifier.classes_`, or else a position among the logits.
         schema: Types, bounds, immutable features and rules.
         epsilons: Budgets on the norm of the change, with each encoded column divided by its scale.
-        method: `"auto"`, `"lowprofool"`, `"cpgd"`, `"capgd"`, `"moeva"` or `"caa"`, or a method
-            with settings of its own, such as `CAPGD(steps=100)`.
+        method: `"auto"`, `"corners"`, `"switches"`, `"borrow"`, `"lowprofool"`, `"cpgd"`, `"capgd"`,
+            `"moeva"` or `"caa"`. Or a method with settings of its own, such as `CAPGD(steps=100)`.
         norm: `"l2"` or `"linf"`.
         cutoff: For two classes and a classifier with no threshold of its own: the second class is decided
             where its probability is at least this.

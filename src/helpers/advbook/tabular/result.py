@@ -14,7 +14,7 @@ from advbook.core.budgets import budget_position
 from advbook.tabular.schema.frames import rewritten
 from advbook.tabular.schema.schema import Schema
 
-FALLEN = ("invalid_input", "misclassified", "broken")
+NOT_ROBUST = ("invalid_input", "misclassified", "broken")
 
 
 class Findings:
@@ -62,7 +62,7 @@ class AttackResult:
         found, invalid, parts = self._findings, self.violations.to_numpy(bool).any(1), []
         for epsilon in self.epsilons:
             broken = found.budgets <= epsilon
-            status = np.select([invalid, ~found.correct, broken], FALLEN, self._unbroken(epsilon))
+            status = np.select([invalid, ~found.correct, broken], NOT_ROBUST, self._unbroken(epsilon))
             part = {"row": self.rows.index.to_flat_index(), "epsilon": epsilon, "norm": found.norms * broken}
             parts.append(pd.DataFrame(part).assign(status=status))
         return pd.concat(parts, ignore_index=True)
@@ -81,7 +81,7 @@ class AttackResult:
     def counts(self) -> pd.DataFrame:
         """By budget, how many rows have each status."""
         counts = pd.crosstab(self.table["epsilon"], self.table["status"])
-        return counts.reindex(columns=[*FALLEN, *self._robust], fill_value=0).rename_axis(columns=None)
+        return counts.reindex(columns=[*NOT_ROBUST, *self._robust], fill_value=0).rename_axis(columns=None)
 
     def __repr__(self) -> str:
         return self.counts.join(self.robust_accuracy).to_string()

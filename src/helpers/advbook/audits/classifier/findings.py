@@ -15,12 +15,12 @@ from advbook.audits.classifier.model import Quality
 from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets
 from advbook.audits.confirmation import Round
 from advbook.core.means import wilson
-from advbook.tabular.result import FALLEN
+from advbook.tabular.result import NOT_ROBUST
 from advbook.tabular.schema.expressions import columns_read
 
 
 def _robust(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    groups = (~table["status"].isin(FALLEN)).groupby([table[name] for name in by])
+    groups = (~table["status"].isin(NOT_ROBUST)).groupby([table[name] for name in by])
     shares = pd.DataFrame({"rows": groups.size(), "robust_accuracy": groups.mean()})
     shares["low"], shares["high"] = wilson(groups.sum(), groups.size())
     return shares.reset_index()
