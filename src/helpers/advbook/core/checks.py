@@ -22,6 +22,7 @@ T = TypeVar("T")
 Flag = Annotated[bool, Field()]
 Whole = Annotated[int, Field(ge=0, le=sys.maxsize)]  # it must fit numpy's and torch's integers
 Count = Annotated[int, Field(ge=1, le=sys.maxsize)]
+Several = Annotated[Count, Field(ge=2)]
 Finite = Annotated[float, Field(allow_inf_nan=False)]
 Positive = Annotated[Finite, Field(gt=0)]
 NonNegative = Annotated[Finite, Field(ge=0)]

@@ -52,29 +52,6 @@ def is_number(value: object) -> TypeGuard[float]:
     return isinstance(value, Real) and math.isfinite(value)
 
 
-def whole_number(name: str, value: object, least: int = 1, most: int = 2**63 - 1) -> int:
-    """Return `value` as an int, or refuse it by `name`. By default it must fit numpy's and torch's integers."""
-    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    if int(value) > most:
-        raise InputError(f"{name} must be at most {most:,}, not {value!r}.")
-    return int(value)
-
-
-def positive_number(name: str, value: object) -> float:
-    """Return `value` as a float, or refuse it by `name`."""
-    if not is_number(value) or value <= 0:
-        raise InputError(f"{name} must be a number above 0, not {value!r}.")
-    return float(value)
-
-
-def fraction(name: str, value: object) -> float:
-    """Return `value`, which must lie strictly between 0 and 1, or refuse it by `name`."""
-    if not is_number(value) or not 0 < value < 1:
-        raise InputError(f"{name} must be a number between 0 and 1, not {value!r}.")
-    return float(value)
-
-
 def choose(name: str, value: object, options: Mapping[str, T]) -> T:
     """Look `value` up in `options`, or refuse it by `name` and list them."""
     if not isinstance(value, str) or value not in options:

@@ -136,12 +136,12 @@ class SampleFunction(_Wrapper):
         numpy_state, size = np.random.get_state(), self.sampling.chunk_multiple  # noqa: NPY002
         try:
             with torch.random.fork_rng(devices=[]):
-                windows = [
-                    torch.cat(
-                        [self._draw(history, u[start : start + size]) for start in range(0, len(u), size)]
-                    )
-                    for history, u in zip(state.detach().cpu().numpy(), noise.cpu().numpy(), strict=True)
+                histories, uniforms = state.detach().cpu().numpy(), noise.cpu().numpy()
+                chunks = [
+                    self._draw(history, u[start : start + size])
+                    for history, u in zip(histories, uniforms, strict=True)
+                    for start in range(0, len(u), size)
                 ]
         finally:
             np.random.set_state(numpy_state)  # noqa: NPY002
-        return torch.stack(windows)
+        return torch.cat(chunks).view(noise.shape)

@@ -65,11 +65,8 @@ class _DeepAR(Model):
         periods = history.times
         if not isinstance(periods, pd.PeriodIndex):
             frequency = frequency_of(periods)
-            periods = (
-                check_regular(periods, frequency, 0)
-                .tz_localize(None)
-                .to_period(pd.DatetimeIndex([], freq=frequency).freq)
-            )
+            offset = pd.DatetimeIndex([], freq=frequency).freq
+            periods = check_regular(periods, frequency, 0).tz_localize(None).to_period(offset)
 
         def features(column: int, end: int) -> dict[str, Any]:
             name, values = history.series[column], history.values[: end + 1, column]

@@ -32,15 +32,11 @@ def refuse_masked(problem: Problem) -> None:
         problem.objective = Objective.of(Estimand(estimand.model, Total(estimand.horizon)), problem.batch)
     rows, batch = problem.rows[:_WINDOWS], problem.batch[:_WINDOWS]
     zero, history = torch.zeros_like(batch.values), batch.exact()
-    steps = (
-        np.sqrt(np.mean(np.nan_to_num(np.diff(history)) ** 2, -1, keepdims=True)) if zero.shape[1] > 1 else 0
-    )
+    steps = np.sqrt(np.nansum(np.diff(history) ** 2, -1, keepdims=True) / max(problem.width - 1, 1))
     usual = zero.new_tensor(np.where(steps > 0, steps, batch.spread()))
     scale = usual / problem.units[rows].amax(-1, keepdim=True).clamp_min(1e-30)
-    signs = (
-        (uniform(stream(batch.keys, problem.seed, "check"), _DIRECTIONS, zero.shape[1]) - 0.5).sign().to(zero)
-    )
-    moves = signs.transpose(0, 1) * scale * (problem.floor[rows] < -max(_STEPS) * scale)
+    signs = (uniform(stream(batch.keys, problem.seed, "check"), _DIRECTIONS, problem.width) - 0.5).sign()
+    moves = signs.to(zero).transpose(0, 1) * scale * (problem.floor[rows] < -max(_STEPS) * scale)
 
     claimed = (problem.gradient(Pathwise(), rows, zero, _SAMPLES, "check")[1] * moves).sum(-1)
     claimed = claimed.double()  # the squares of very large or small units leave float32's range

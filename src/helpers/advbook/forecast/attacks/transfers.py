@@ -43,10 +43,7 @@ def transfer(
         raise InputError(f"result must come from forecast.attack, and is a {type(result).__name__}.")
     estimand, attacked = Estimand(frozen(victim, device), statistic, given), result._threat.windows
     history = pd.DataFrame(attacked.history.values, attacked.history.times, attacked.history.series)
-    loader, samples = (
-        estimand.loader(history, pd.MultiIndex.from_frame(attacked.labels)),
-        estimand.samples(samples),
-    )
+    loader = estimand.loader(history, pd.MultiIndex.from_frame(attacked.labels))
     shared, parts = min(victim.context, attacked.context), []
     for place, batch in loader.batches(WINDOWS_PER_BATCH, "Transferring"):
         histories = np.repeat(batch.exact()[None], len(result.epsilons), 0)
@@ -55,7 +52,7 @@ def transfer(
             raise InputError(
                 f"The attack on {batch.first(wrong)} has a value where the victim needs {victim.domain.needs}."
             )
-        parts.append(measure(Objective.of(estimand, batch), histories, samples, seed))
+        parts.append(measure(Objective.of(estimand, batch), histories, estimand.samples(samples), seed))
     table = result.table.assign(
         **{name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]}
     )

@@ -26,6 +26,9 @@ class Estimator(Protocol):
         """How many samples give a gradient that a search can follow."""
 
 
+Estimators = tuple[Estimator, ...]
+
+
 @dataclass(frozen=True)
 class Pathwise:
     """The reparametrisation estimator (3.2): differentiate each path with its noise held fixed.
@@ -63,10 +66,8 @@ class Score:
         estimand = objective.estimand
         if not estimand.sampling.random:
             raise InputError("A deterministic forecaster has no density, so no score. Use estimator='auto'.")
-        model, state = (
-            estimand.density("The score estimator", "Use estimator='auto'."),
-            objective.encode(history),
-        )
+        model = estimand.density("The score estimator", "Use estimator='auto'.")
+        state = objective.encode(history)
         with torch.no_grad():
             paths, log_weight = objective.paths(state, history, objective.noise(keys, samples, PLAIN))
         paths, log_jacobian = _held_fixed(objective, paths, history)
@@ -102,9 +103,9 @@ def _held_fixed(objective: Objective, paths: Tensor, history: Tensor) -> tuple[T
     return torch.stack(steps, -1), (len(steps) - len(observed)) * growth.log()[:, None]
 
 
-def estimators_for(name: str, estimand: Estimand, reduced: bool = True) -> tuple[Estimator, ...]:
+def estimators_for(name: str, estimand: Estimand, reduced: bool = True) -> Estimators:
     """The estimators behind a user's `estimator`. An attack searches with each, and keeps the best."""
-    options: dict[str, tuple[Estimator, ...]] = {
+    options: dict[str, Estimators] = {
         # A user's function may hide a step, which only the score estimator sees.
         "auto": (Pathwise(reduced, smoothed=True), *([Score()] if _may_hide_a_step(estimand) else [])),
         "reparametrization": (Pathwise(reduced),),

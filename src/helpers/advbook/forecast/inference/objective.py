@@ -34,31 +34,26 @@ class Objective:
 
     estimand: Estimand
     batch: Batch
-    memory: Tensor | None = (
-        None  # where the context was truncated: the network's state after the older values
-    )
+    memory: Tensor | None = None  # for a truncated context: the network's state after the older values
 
     @staticmethod
     def of(estimand: Estimand, batch: Batch) -> "Objective":
         return (Objective if estimand.sampling.random else ExactObjective)(estimand, batch)
 
     def __getitem__(self, rows: Selection) -> Self:
-        return replace(
-            self, batch=self.batch[rows], memory=None if self.memory is None else self.memory[rows]
-        )
+        memory = None if self.memory is None else self.memory[rows]
+        return replace(self, batch=self.batch[rows], memory=memory)
 
     def encode(self, history: Tensor) -> Any:
         model: Any = self.estimand.model
-        return (
-            model.encode(history, self.batch) if self.memory is None else model.resume(self.memory, history)
-        )
+        if self.memory is None:
+            return model.encode(history, self.batch)
+        return model.resume(self.memory, history)
 
     def noise(self, keys: np.ndarray, samples: int, scheme: Scheme, skip: int = 0) -> Tensor:
         """The model's noise `(W, samples, draws)`, after the first `skip` samples."""
-        like = self.estimand.like
-        return self.estimand.sampling.noise(
-            scheme.uniforms(keys, samples, self.estimand.draws, skip, like.device).to(like)
-        )
+        uniforms = scheme.uniforms(keys, samples, self.estimand.draws, skip, self.estimand.like.device)
+        return self.estimand.sampling.noise(uniforms.to(self.estimand.like))
 
     def noise_chunks(self, keys: np.ndarray, samples: int, scheme: Scheme) -> Iterator[tuple[slice, Tensor]]:
         """`noise` in parts of bounded size, with each part's place among the samples."""
@@ -125,25 +120,21 @@ class Objective:
     @torch.no_grad()
     def value(self, history: Tensor, keys: np.ndarray, samples: int) -> Tensor:
         """`mean` with no gradient, a chunk of windows at a time."""
-        return torch.cat(
-            [part.mean(history[rows], keys[rows], samples) for rows, part in self._chunks(samples)]
-        )
+        means = [part.mean(history[rows], keys[rows], samples) for rows, part in self._chunks(samples)]
+        return torch.cat(means)
 
     def gradient(
         self, estimator: Callable[..., Tensor], history: Tensor, keys: np.ndarray, samples: int
     ) -> tuple[Tensor, Tensor]:
         """The expectation `(W,)` and an `Estimator`'s gradient of it `(W, context)`."""
+        guard: Any = model_errors if self.estimand.model.external else nullcontext
         means, gradients = [], []
         for rows, part in self._chunks(samples):
             with torch.enable_grad():
                 leaf = history[rows].detach().requires_grad_()
                 mean, gradient = estimator(part, leaf, keys[rows], samples), torch.zeros_like(leaf)
                 if mean.requires_grad:
-                    with (
-                        model_errors("in its backward pass")
-                        if self.estimand.model.external
-                        else nullcontext()
-                    ):
+                    with guard("in its backward pass"):
                         (gradient,) = torch.autograd.grad(mean.sum(), leaf, materialize_grads=True)
             means.append(mean.detach())
             gradients.append(gradient)
@@ -155,13 +146,11 @@ class Objective:
     ) -> Iterator[Tensor]:
         """For each chunk of noise, `(1 or 2, histories, W, S)`: the values, then any log weights."""
         # A window is run again only where it differs from the history before.
-        selections: list[Selection] = [slice(None)]
+        runs: list[tuple[Selection, Objective, Tensor]] = [(slice(None), self, histories[0])]
         for old, new in pairwise(histories):
             differs = (old.nan_to_num() != new.nan_to_num()).any(-1).cpu().numpy()
-            selections.append(slice(None) if differs.all() else np.flatnonzero(differs))
-        runs = [
-            (rows, self[rows], history[rows]) for rows, history in zip(selections, histories, strict=True)
-        ]
+            rows = slice(None) if differs.all() else np.flatnonzero(differs)
+            runs.append((rows, self[rows], new[rows]))
         states = [part.encode(history) if len(history) else None for _, part, history in runs]
         for _, noise in self.noise_chunks(keys, samples, scheme):
             shape = 1 + self.estimand.conditional, len(histories), *noise.shape[:2]

@@ -111,10 +111,8 @@ def summarise(
     Each of the rising `counts` is over that many of the first paths of `sample`. No path leaves the device.
     """
     estimand = Estimand(frozen(model, device), ValueAt(max(statistic.horizon for statistic in edges)))
-    loader, limits = (
-        estimand.loader(history, origins),
-        {s: estimand.like.new_tensor(e) for s, e in edges.items()},
-    )
+    loader = estimand.loader(history, origins)
+    limits = {statistic: estimand.like.new_tensor(e) for statistic, e in edges.items()}
     found = {statistic: np.empty((len(counts), len(loader), 1 + len(e))) for statistic, e in edges.items()}
     for rows, batch in loader.batches(WINDOWS_PER_BATCH, "Forecasting"):
         keys = stream(batch.keys, seed, "sample")

@@ -35,10 +35,8 @@ class _ConstrainedRuns(Runs):
     def search(self, index: int, free: Tensor) -> None:
         """Offer candidates for the budget at `index`, whose solution without the limits is `free`."""
         best, region, radius = self.best, self.problem.region, float(self.best.radii[index])
-        starts = [
-            region.project(free, radius),
-            *(region.maximiser(one, radius) for one in (self.source.clean, free)),
-        ]
+        starts = [region.project(free, radius)]
+        starts += [region.maximiser(direction, radius) for direction in (self.source.clean, free)]
         if region.points is not None:
             starts += self._single_values(radius, free)
         for start in starts:

@@ -1,5 +1,7 @@
 """Continuation in ε: PGD at rising radii, each warm-started from the solutions at its neighbours."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -16,12 +18,8 @@ def radii(budgets: tuple[float, ...], settings: SearchSettings, first: float = n
     """The radii to search, from `first` or less up to the largest budget: budgets where they suit, else halvings."""
     found = [budgets[-1]]
     while found[0] > min(min(filter(None, budgets)) / settings.below_least_budget, first):
-        below = [
-            one
-            for one in budgets
-            if found[0] / settings.most_growth <= one < found[0] / settings.least_growth
-        ]
-        found.insert(0, below[0] if below else found[0] / 2)
+        least, most = found[0] / settings.most_growth, found[0] / settings.least_growth
+        found.insert(0, next((one for one in budgets if least <= one < most), found[0] / 2))
     return found
 
 
@@ -31,13 +29,9 @@ def continuation(
     """The solutions `(budgets, W, context)`. The searches of all `sources` share their incumbents."""
     in_data_units = problem.threat.norm.name.startswith("absolute")
     searched = radii(budgets, settings, np.inf if in_data_units else settings.first_radius)
-    best, recent = (
-        Incumbents(problem, sorted({*searched, *filter(None, budgets)})),
-        truncated(problem, settings),
-    )
-    searches = [
-        _Search(*(Runs(one, best, source, settings) for one in (problem, recent))) for source in sources
-    ]
+    best = Incumbents(problem, sorted({*searched, *filter(None, budgets)}))
+    recent = truncated(problem, settings)
+    searches = [_Search(Runs(problem, best, source, settings), recent) for source in sources]
     indices = best.radii.searchsorted(searched)
     for below, index in zip([-1, *indices], indices, strict=False):
         for search in searches:
@@ -60,7 +54,8 @@ class _Search:
         nonlinear, new_peak, stalled: what was observed at each radius and window, `(radii, W)`.
     """
 
-    def __init__(self, whole: Runs, runs: Runs) -> None:
+    def __init__(self, whole: Runs, recent: Problem) -> None:
+        runs = replace(whole, problem=recent)
         self.whole, self.runs, self.problem = whole, runs, runs.problem
         self.best, self.settings = runs.best, runs.settings
         self.clean = runs.source.clean[:, -self.problem.width :] * (self.problem.units > 0)
@@ -87,9 +82,7 @@ class _Search:
         radius, previous = best.radii[index], runs.incumbents(max(below, 0), rows)
         growth = radius / best.radii[below] if below >= 0 else 1
         steepest = radius * self.problem.ball.steepest(self.clean[rows])
-        start = self._project(
-            index, rows, torch.where(previous.any(-1, keepdim=True), previous * growth, steepest)
-        )
+        start = self._project(index, rows, previous.mul(growth).where(previous.any(-1)[:, None], steepest))
         point, cosine = self._linearised(rows, start, radius)
         nonlinear, curved = cosine < settings.nonlinear, cosine < settings.linear
         self.nonlinear[index, rows], before = nonlinear, best.gain(index, rows)
@@ -114,10 +107,10 @@ class _Search:
         ramps = torch.cat([(length - age).clamp_min(0) * movable for length in lengths]).to(problem.units)
         up = runs.radius(index, tiled) * problem.ball.steepest(ramps)
         down = problem.clamp(tiled, -up)
-        values = problem.value(
-            np.tile(tiled, 2), torch.cat([up, down]), max(runs.source.samples // 2, 2), "burst"
+        samples = max(runs.source.samples // 2, 2)
+        better, side = (
+            problem.value(np.tile(tiled, 2), torch.cat([up, down]), samples, "burst").view(2, -1).max(0)
         )
-        better, side = values.view(2, -1).max(0)
         starts, gains = up.where(side[:, None] == 0, down), better.cpu().numpy()
         if self.settings.ramp.schedule(self.settings.steps).steps:
             starts, gains = runs.run(self.settings.ramp, index, tiled, starts)

@@ -11,7 +11,7 @@ from torch import Tensor
 from advbook.core.checks import Count, Flag, Positive, Settings, check
 from advbook.core.errors import InputError, choose
 from advbook.core.progress import progress
-from advbook.forecast.inference.estimators import Estimator, Pathwise
+from advbook.forecast.inference.estimators import Estimator, Estimators, Pathwise
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.models.forecaster import Forecaster
 from advbook.forecast.models.smoothing import unsmoothed
@@ -60,9 +60,7 @@ class Penalty(Settings):
         for weight in self.c:
             check("Each of c", weight, Positive)
 
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> Tensor:
+    def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> Tensor:
         rows, zero = problem.rows, torch.zeros_like(problem.batch.values)
         if (limits := problem.threat.limits).points is not None or limits.keep_total:
             raise InputError(
@@ -88,10 +86,7 @@ class Penalty(Settings):
             estimator = replace(estimator, reduced=False)
         batch, rows = problem.batch, np.tile(problem.rows, len(self.c))
         delta = torch.zeros_like(batch.values[rows])
-        c, distance = (
-            delta.new_tensor(np.repeat(self.c, len(batch))),
-            delta.new_tensor(problem.distance[rows]),
-        )
+        c, distance = map(delta.new_tensor, (np.repeat(self.c, len(batch)), problem.distance[rows]))
         scale = _scale(problem)[rows] if self.per_scale else 1
         optimizer = _OPTIMIZERS[self.optimizer]([delta], lr=self.learning_rate)
         with progress(self.steps, "Sweeping c", "step") as bar:

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from advbook.core.checks import Count, Settings
+from advbook.core.checks import Count, Settings, Several
 from advbook.core.descent import Schedule, descend
-from advbook.forecast.inference.estimators import Estimator
+from advbook.forecast.inference.estimators import Estimator, Estimators
 from advbook.forecast.methods.incumbents import Incumbents
 from advbook.forecast.methods.problem import Problem
 
@@ -29,11 +27,9 @@ class PGD(Settings):
     """
 
     steps: Count = 20
-    samples: Annotated[Count, Field(ge=2)] | None = None
+    samples: Several | None = None
 
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> Tensor:
+    def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> Tensor:
         best = Incumbents(problem, budgets)
         for index in np.flatnonzero(budgets).tolist():
             for estimator in estimators:

@@ -15,7 +15,7 @@ from torch import Tensor
 from advbook.core.errors import InputError
 from advbook.core.seeds import stream
 from advbook.forecast.inference.estimand import Estimand
-from advbook.forecast.inference.estimators import Estimator
+from advbook.forecast.inference.estimators import Estimator, Estimators
 from advbook.forecast.inference.expectation import LEAST_EFFECTIVE_SAMPLES, refuse_unreliable
 from advbook.forecast.inference.intervals import Estimates
 from advbook.forecast.inference.noise import STRATIFIED
@@ -143,9 +143,7 @@ class Problem:
         """By how much a gain shortens the distance to the target. Going past the target counts against it."""
         return np.minimum(gain, 2 * self.distance[rows] - gain)
 
-    def refuse_zero_gradient(
-        self, estimators: tuple[Estimator, ...], gradients: Sequence[Tensor] = ()
-    ) -> None:
+    def refuse_zero_gradient(self, estimators: Estimators, gradients: Sequence[Tensor] = ()) -> None:
         """Stop where every estimator's gradient is zero: an attack that cannot move would read as robustness.
 
         `gradients` are theirs at the clean history, if those are known.
@@ -162,7 +160,5 @@ class Problem:
 
 
 class Method(Protocol):
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> Tensor:
+    def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> Tensor:
         """The best perturbation found for each of the rising `budgets`, `(budgets, W, context)`."""

@@ -1,14 +1,13 @@
 """The default attack: PGD with continuation in ε, from several starts."""
 
 from dataclasses import dataclass, field, replace
-from typing import Annotated
 
 import torch
-from pydantic import Field, InstanceOf
+from pydantic import InstanceOf
 from torch import Tensor
 
-from advbook.core.checks import Count, Settings
-from advbook.forecast.inference.estimators import Estimator
+from advbook.core.checks import Count, Settings, Several
+from advbook.forecast.inference.estimators import Estimators
 from advbook.forecast.methods.constrained import constrained
 from advbook.forecast.methods.continuation import continuation
 from advbook.forecast.methods.problem import Problem
@@ -36,13 +35,11 @@ class Projected(Settings):
     """
 
     steps: Count | None = None
-    samples: Annotated[Count, Field(ge=2)] | None = None
+    samples: Several | None = None
     effort: Count = 1
     settings: InstanceOf[SearchSettings] = field(default_factory=SearchSettings)
 
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> Tensor:
+    def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> Tensor:
         zero, model = torch.zeros_like(problem.units), problem.estimand.model
         if budgets[-1] == 0:
             return zero[None]
@@ -50,20 +47,16 @@ class Projected(Settings):
         settings, sources = replace(usual, steps=self.effort * (self.steps or usual.steps)), []
         for estimator in estimators:
             samples = self.samples or estimator.default_samples(problem.estimand)
-            _, clean = problem.gradient(
-                estimator, problem.rows, zero, settings.clean_samples * samples, "clean"
-            )
+            clean_samples = settings.clean_samples * samples
+            _, clean = problem.gradient(estimator, problem.rows, zero, clean_samples, "clean")
             sources.append(Gradients(estimator, samples, clean))
         if not model.external:
             problem.refuse_zero_gradient(estimators, [source.clean for source in sources])
         found = continuation(problem.unconstrained(), sources, budgets, settings)
         if problem.constrained:
             found = constrained(problem, sources, budgets, settings, found)
-        return (
-            challenge(problem, budgets, found, max(settings.steps / usual.steps, 1))
-            if model.external
-            else found
-        )
+        effort = max(settings.steps / usual.steps, 1)
+        return challenge(problem, budgets, found, effort) if model.external else found
 
 
 def _reads_changes(model: Model) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from advbook.core.seeds import stream, uniform
-from advbook.forecast.inference.estimators import Estimator
+from advbook.forecast.inference.estimators import Estimators
 from advbook.forecast.methods.problem import Problem
 
 
@@ -15,9 +15,7 @@ class RandomNoise:
 
     draw: int
 
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> torch.Tensor:
+    def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> torch.Tensor:
         u = uniform(stream(problem.batch.keys, problem.seed, "noise", self.draw), problem.units.shape[1])
         direction = torch.special.ndtri(u).to(problem.units) * (problem.units > 0)
         if problem.constrained:

@@ -35,19 +35,15 @@ def memory_length(model: Forecaster, horizon: int, kept: float) -> int:
 def truncated(problem: Problem, settings: SearchSettings) -> Problem:
     """`problem` with its old values fixed, and read once. Its gains are exact for changes to the others.
 
-    That needs an LSTM on returns, and a statistic of ours, since a user's may read any value.
-    Any other problem comes back as it is.
+    That needs an LSTM on returns. A user's statistic may read any value, and a mask may leave the attacker only
+    old ones, so those problems too come back as they are.
     """
     model, batch = problem.estimand.model, problem.batch
     if type(model) is not Forecaster or not isinstance(model.preprocessing, Returns) or model.covariates:
         return problem
-    if (
-        model.architecture.network != "lstm"
-        or model.context < settings.least_truncated
-        or problem.estimand.continuous is None
-    ):
+    if model.architecture.network != "lstm" or model.context < settings.least_truncated:
         return problem
-    if problem.threat.limits.mask is not None:  # it may leave the attacker the old values alone
+    if problem.estimand.continuous is None or problem.threat.limits.mask is not None:
         return problem
     length = memory_length(model, problem.estimand.horizon, settings.truncated_energy)
     if length > settings.most_kept * model.context:

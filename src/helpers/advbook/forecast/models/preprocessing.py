@@ -20,7 +20,13 @@ _NOTHING_TO_LEARN = (
 class Preprocessing(nn.Module):
     domain: Domain
     trains_across_gaps: bool
+    constants: tuple[str, ...] = ("floor",)
     floor: Tensor  # the least unit that a window is given, in the data's units. Returns need none.
+
+    def __init__(self) -> None:
+        super().__init__()
+        for name in self.constants:
+            self.register_buffer(name, torch.ones(()))
 
     def calibrate(self, values: np.ndarray) -> None:
         """Set the constants from training values `(times, series)`, which may hold NaN."""
@@ -47,7 +53,7 @@ class Preprocessing(nn.Module):
 
     def controlled(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
         """Raw paths less a control variate of mean zero, given each step's conditional mean."""
-        raise NotImplementedError
+        return self.restore(means, anchor)
 
 
 class Returns(Preprocessing):
@@ -55,13 +61,9 @@ class Returns(Preprocessing):
 
     domain = PRICES
     trains_across_gaps = False
+    constants = ("mean", "std")
     mean: Tensor
     std: Tensor
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("mean", torch.ones(()))
-        self.register_buffer("std", torch.ones(()))
 
     def calibrate(self, values: np.ndarray) -> None:
         ratios = values[1:] / values[:-1]
@@ -108,10 +110,6 @@ class Scaled(Preprocessing):
     domain = LOADS
     trains_across_gaps = True
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("floor", torch.ones(()))
-
     def calibrate(self, values: np.ndarray) -> None:
         _refuse_zeros(values)
         # The authors' floor of 1 is 1/500 of their typical load. A share keeps that in any units.
@@ -133,9 +131,6 @@ class Scaled(Preprocessing):
 
     def restore(self, values: Tensor, anchor: Tensor) -> Tensor:
         return values * anchor
-
-    def controlled(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
-        return means * anchor
 
 
 class Counts(Scaled):
@@ -162,10 +157,6 @@ class Standardised(Preprocessing):
 
     domain = NUMBERS_WITH_GAPS
     trains_across_gaps = True
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.register_buffer("floor", torch.ones(()))
 
     def calibrate(self, values: np.ndarray) -> None:
         values = values[:, np.isfinite(values).any(0)]
@@ -196,9 +187,6 @@ class Standardised(Preprocessing):
 
     def restore(self, values: Tensor, anchor: Tensor) -> Tensor:
         return torch.addcmul(anchor[..., :1], values, anchor[..., 1:])
-
-    def controlled(self, values: Tensor, means: Tensor, anchor: Tensor) -> Tensor:
-        return self.restore(means, anchor)
 
 
 PREPROCESSING: dict[str, type[Preprocessing]] = {

@@ -188,11 +188,7 @@ class Region:
         best, nearness = torch.zeros_like(point), torch.zeros_like(radius)
         # With a total, what goes up somewhere must come down elsewhere, so several splits are tried. The second
         # round ranks the values by what they add once the first round's points have offset them.
-        splits = (
-            {0}
-            if self.weights is None
-            else {min(max(round(count * i / 6), 1), count - 1) for i in range(1, 6)}
-        )
+        splits = sorted({min(max(round(count * i / 6), 1), count - 1) for i in range(1, 6)})
         ranked = point
         for turn in range(1 if self.weights is None else 3):
             if self.weights is not None:
@@ -207,7 +203,7 @@ class Region:
             else:
                 # Values that cannot move sit in the middle, after all that rise and before all that fall.
                 order = (worth * ranked.sign()).argsort(dim=-1, descending=True, stable=True)
-                choices = torch.stack([order.roll(count - up, -1)[:, :count] for up in sorted(splits)])
+                choices = torch.stack([order.roll(count - up, -1)[:, :count] for up in splits])
             index = lines.repeat(len(choices), 1), choices.flatten(0, 1)
             found = self[index]._convex(point[index], radius[index[0][:, 0]])
             for choice, values in zip(choices, found.split(len(point)), strict=True):

@@ -15,7 +15,6 @@ from advbook.forecast.threats.norms import Norm, norm_for
 from advbook.forecast.threats.region import Region
 
 _ROUNDING = 4 * np.finfo(float).eps  # the relative error of a value that was rebuilt in float64
-_WINDOWS_AT_ONCE = 4096
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,17 +34,11 @@ class ThreatModel:
         cls, windows: Windows, norm: str, limits: Limits | None = None, device: torch.device | None = None
     ) -> "ThreatModel":
         """From a user's `norm` and `limits`, which must leave something to change."""
-        threat = cls(
-            windows,
-            norm_for(norm, windows.domain),
-            check("limits", limits, Limits | None) or Limits(),
-            device,
-        )
+        check("limits", limits, Limits | None)
+        threat = cls(windows, norm_for(norm, windows.domain), limits or Limits(), device)
         if limits is not None:
-            parts = (
-                threat[start : start + _WINDOWS_AT_ONCE] for start in range(0, len(windows), _WINDOWS_AT_ONCE)
-            )
-            if max((part.units > 0).sum(-1).max() for part in parts) <= limits.keep_total:
+            parts = np.array_split(np.arange(len(windows)), len(windows) // 4096 + 1)  # to bound the memory
+            if max((threat[rows].units > 0).sum(-1).max() for rows in parts) <= limits.keep_total:
                 raise InputError("The limits leave no value that can change, in any window.")
         return threat
 
@@ -84,9 +77,8 @@ class ThreatModel:
         new, high = self._tensor, np.where(self.units > 0, self.limits.cap or np.inf, 0)
         weights = new(self.units) if self.limits.keep_total else None
         tick = None if self.ticks is None else new(self.ticks) / new(self.units)
-        return Region(
-            self.norm.ball, new(np.maximum(self.floor, -high)), new(high), weights, tick, self.limits.points
-        )
+        low = new(np.maximum(self.floor, -high))
+        return Region(self.norm.ball, low, new(high), weights, tick, self.limits.points)
 
     def project(self, deltas: Tensor, budgets: tuple[float, ...]) -> np.ndarray:
         """A search's `deltas` `(budgets, W, context)`, shrunk by more than any rounding so that `check` passes."""
@@ -98,9 +90,8 @@ class ThreatModel:
                 "would look robust. Use larger budgets, or take a large constant off the series."
             )
         slack, projected = 1e-15 * resolution * self.windows.context**0.5, []
-        for delta, budget in zip(
-            deltas.cpu().double() * torch.from_numpy(self.units > 0), budgets, strict=True
-        ):
+        deltas = deltas.cpu().double() * torch.from_numpy(self.units > 0)
+        for delta, budget in zip(deltas, budgets, strict=True):
             radius = torch.from_numpy((budget * (1 - 3e-7) - slack).clip(0))
             if self.limits.constrain_the_ball:
                 projected.append(self.region.exact(delta, budget, radius, slack))
@@ -139,21 +130,18 @@ class ThreatModel:
         with np.errstate(divide="ignore"):
             delta = np.divide(change, self.units, out=np.zeros_like(change), where=change != 0)
         norms = size(torch.from_numpy(delta)).numpy()
+        rounding = _ROUNDING * (np.abs(clean) + np.abs(attacked))
         broken, leeway = {"domain": self.windows.domain.refuses(attacked)}, np.zeros_like(change)
         if (tick := self.ticks) is not None:  # whole ticks may meet a bound exactly, and pass it by rounding
             leeway = self._in_units(_ROUNDING * np.fmax(np.abs(clean), np.abs(attacked))) * (change != 0)
-            off_grid = np.abs(change - np.rint(change / tick) * tick)
-            broken["tick"] = off_grid > _ROUNDING * (np.abs(clean) + np.abs(attacked))
-        if limits.last is not None or limits.mask is not None:
-            broken["mask"] = (change != 0) & ~limits.changeable(self.windows)
+            broken["tick"] = np.abs(change - np.rint(change / tick) * tick) > rounding
+        broken["mask"] = (change != 0) & ~limits.changeable(self.windows)
         if limits.points is not None:
             broken["points"] = (change != 0).sum(-1) > limits.points
         if limits.cap is not None:
             broken["cap"] = np.abs(change) > (limits.cap + leeway) * self.units
         if limits.keep_total:
-            broken["keep_total"] = np.abs(change.sum(-1)) > _ROUNDING * np.nansum(
-                np.abs(clean) + np.abs(attacked), -1
-            )
+            broken["keep_total"] = np.abs(change.sum(-1)) > np.nansum(rounding, -1)
         broken["norm"] = ~(norms <= budget + size(torch.from_numpy(leeway)).numpy())
         for rule, wrong in broken.items():
             if wrong.any():

@@ -2,14 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import Annotated
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
-from advbook.core.checks import Count, Fraction, Positive, Settings
+from advbook.core.checks import Fraction, Positive, Settings, Several
 from advbook.core.descent import Schedule, descend
 from advbook.core.errors import InputError
 from advbook.core.seeds import uniform
@@ -81,7 +79,7 @@ class AdversarialTraining(Settings):
     epsilon: Positive
     share: Fraction = 0.4
     norm: str = "l2"
-    steps: Annotated[Count, Field(ge=2)] = 6
+    steps: Several = 6
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -9,8 +9,8 @@ import torch
 from pydantic import Field
 from torch import Tensor
 
-from advbook.core.checks import Count, Settings
-from advbook.forecast.inference.estimators import Estimator
+from advbook.core.checks import Count, Settings, Several
+from advbook.forecast.inference.estimators import Estimators
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.methods.queries.ablation import ablate
 from advbook.forecast.methods.queries.evolution import evolve
@@ -40,15 +40,13 @@ class Queries(Settings):
     """
 
     budget: Annotated[Count, Field(ge=LEAST_QUERIES)] | None = None
-    samples: Annotated[Count, Field(ge=2)] = SAMPLES
+    samples: Several = SAMPLES
 
     def limit(self, context: int) -> int:
         """The query budget for a model that reads `context` values."""
         return USUAL_QUERIES + 2 * context if self.budget is None else self.budget
 
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> Tensor:
+    def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> Tensor:
         return search_budgets(problem, budgets, _full_search, self.limit(problem.width), self.samples)
 
 

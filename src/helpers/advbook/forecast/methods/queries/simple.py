@@ -7,7 +7,7 @@ import numpy as np
 from torch import Tensor
 
 from advbook.core.checks import Count, Settings
-from advbook.forecast.inference.estimators import Estimator
+from advbook.forecast.inference.estimators import Estimators
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.methods.queries.oracle import BATCH, Oracle, Steps, search_budgets
 from advbook.forecast.methods.queries.racing import SAMPLES, calibrate, race
@@ -42,9 +42,7 @@ class SimpleAttacker:
     def _seen(self, oracle: Oracle, points: np.ndarray, gains: np.ndarray) -> None:
         """Learn from the answers. There are fewer `gains` than `points` where the queries ran out."""
 
-    def search(
-        self, problem: Problem, estimators: tuple[Estimator, ...], budgets: tuple[float, ...]
-    ) -> Tensor:
+    def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> Tensor:
         def alone(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
             yield from calibrate(oracle, starts)
             oracle.forget()  # those changes are not this attacker's
