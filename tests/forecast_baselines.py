@@ -173,6 +173,6 @@ def attack_a_year(data_dir):
 def attack_all_loads(data_dir):
     """Both directions on all test windows at a budget of 1, with `v` recomputed and fixed."""
     test, model = demand.Demand.load(Run(data_dir=data_dir)), deepar(data_dir)
-    real = demand_attacks.attack_errors(test, model, {"v recomputed": {}}, [1.0])
+    real = demand_attacks.attacks(test, model, {"v recomputed": {}}, [1.0])["errors"]
     fixed = demand_attacks.mislead(test, demand_attacks.with_fixed_scale(model), "under", [1.0]).table
     return pd.concat([real, demand_attacks.relative_errors(test, fixed, "under").assign(attacker="v fixed")])

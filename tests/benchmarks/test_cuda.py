@@ -1,4 +1,4 @@
-"""The attacks on a card, against plain torch on the same card and against two of the same machine's cores."""
+"""The attacks on a GPU, against plain torch on the same GPU and against two of the same machine's cores."""
 
 from functools import partial
 

@@ -102,9 +102,7 @@ def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True) ->
 
 def summary(document: Mapping[str, object]) -> None:
     """Hand `advbook run` its `summary.json`. It exits with status 3 if the field `passed` is False."""
-    text = json.dumps(
-        document, indent=2, allow_nan=False
-    )  # as text, since a notebook sorts its metadata's keys
+    text = json.dumps(document, indent=2, allow_nan=False)  # a notebook would sort a dict's keys
     publish_display_data({}, {"advbook": {"summary": text}})
 
 

@@ -33,7 +33,7 @@ from advbook.core.errors import InputError
 def test_an_error_names_the_argument_the_rule_and_the_value(value, rule, needs):
     with pytest.raises(InputError) as caught:
         check("steps", value, rule)
-    assert str(caught.value) == f"steps must {needs}, not {value!r}."
+    assert str(caught.value) == f"steps must {needs}, not {value!r:.200}."
 
 
 def test_fields_and_arguments_are_checked_and_numpy_scalars_become_plain():

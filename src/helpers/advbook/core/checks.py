@@ -47,7 +47,7 @@ def check(name: str, value: Any, rule: Any) -> Any:
     except ValidationError as error:
         first, *others = (fault["msg"].removeprefix("Input should ") for fault in error.errors())
         needs = " or ".join(dict.fromkeys([first, *others])).replace("a valid integer", "a whole number")
-        raise InputError(f"{name} must {needs.replace('a valid ', 'a ')}, not {value!r}.") from None
+        raise InputError(f"{name} must {needs.replace('a valid ', 'a ')}, not {value!r:.200}.") from None
 
 
 @cache

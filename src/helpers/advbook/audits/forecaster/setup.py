@@ -136,11 +136,9 @@ class Setup:
         self, direction: str, series: pd.Index, effort: int, seed: int
     ) -> forecast.AttackResult:
         """Attack some series at `budget`, with `effort` times the steps or queries, and the samples."""
-        method = (
-            forecast.Queries(effort * self.method.limit(self.model.context))
-            if isinstance(self.method, forecast.Queries)
-            else forecast.Projected(effort=effort)
-        )
+        method: forecast.Projected | forecast.Queries = forecast.Projected(effort=effort)
+        if isinstance(self.method, forecast.Queries):
+            method = forecast.Queries(effort * self.method.limit(self.model.context))
         return self.attack(
             direction=direction,
             epsilons=[self.budget],

@@ -121,7 +121,7 @@ def attack(
     precision = np.float64 if limits else np.float32  # a total or a tick needs every digit
     deltas, parts = np.empty((len(budgets), len(windows), model.context), precision), []
     responded = np.empty(len(windows), bool)
-    for place, batch in loader.batches(estimand.room * WINDOWS_PER_BATCH, "Attacking"):
+    for place, batch in loader.batches(estimand.chunk_factor * WINDOWS_PER_BATCH, "Attacking"):
         objective, threat = Objective.of(estimand, batch), threats[place]
         problem = Problem(objective, threat, targets[place], max(samples // 4 * 2, 4), seed)
         if model.external and isinstance(method, PGD | Penalty):  # the default checks by queries instead

@@ -28,14 +28,14 @@ class Estimand:
         horizon: how many steps a path needs.
         draws: the random numbers behind one path.
         controlled: whether the control variate applies.
-        room: how many times a CPU's chunk of work the model's device takes.
     """
 
     def __init__(
         self, model: Model, statistic: Statistic | Callable[..., Tensor], given: Observation | None = None
     ) -> None:
         self.model, self.statistic = model, as_statistic(statistic, model.horizon)
-        self.sampling, self.like, self.room = model.sampling, like(model), chunk_factor(like(model).device)
+        self.sampling, self.like = model.sampling, like(model)
+        self.chunk_factor = chunk_factor(self.like.device)
         parts = given.parts if check("given", given, Observation | None) and given else ()
         self.exact = [part for part in parts if isinstance(part, ValueEquals)]
         self.weighted = [part for part in parts if isinstance(part, Weighted)]
@@ -94,7 +94,7 @@ class Estimand:
     def windows_per_chunk(self, samples: int) -> int:
         """How many windows, with that many samples each, one pass may hold."""
         steps = self.model.context + samples * self.draws
-        count = max(self.room * CHUNK_FLOATS // (steps * self.sampling.floats_per_step), 1)
+        count = max(self.chunk_factor * CHUNK_FLOATS // (steps * self.sampling.floats_per_step), 1)
         return count - count % 64 or count  # whole blocks of the kernel
 
     def evaluate(

@@ -105,9 +105,11 @@ def _held_fixed(objective: Objective, paths: Tensor, history: Tensor) -> tuple[T
 
 def estimators_for(name: str, estimand: Estimand, reduced: bool = True) -> Estimators:
     """The estimators behind a user's `estimator`. An attack searches with each, and keeps the best."""
+    # Only the score estimator sees a step in a user's function.
+    scorable = estimand.sampling.random and isinstance(estimand.model, Density)
+    may_hide_a_step = scorable and estimand.continuous is None
     options: dict[str, Estimators] = {
-        # A user's function may hide a step, which only the score estimator sees.
-        "auto": (Pathwise(reduced, smoothed=True), *([Score()] if _may_hide_a_step(estimand) else [])),
+        "auto": (Pathwise(reduced, smoothed=True), *[Score()] * may_hide_a_step),
         "reparametrization": (Pathwise(reduced),),
         "smoothed": (Pathwise(reduced, smoothed=True),),
         "score": (Score(),),
@@ -116,7 +118,3 @@ def estimators_for(name: str, estimand: Estimand, reduced: bool = True) -> Estim
     if name == "reparametrization" and estimand.sampling.discrete:
         raise InputError("A count has no pathwise gradient. Use estimator='auto', 'smoothed' or 'score'.")
     return choose("estimator", name, options)
-
-
-def _may_hide_a_step(estimand: Estimand) -> bool:
-    return estimand.continuous is None and estimand.sampling.random and isinstance(estimand.model, Density)

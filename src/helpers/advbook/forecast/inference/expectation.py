@@ -92,7 +92,7 @@ def expect(
     estimand = Estimand(frozen(model, device), statistic, given)
     loader, samples = estimand.loader(history, origins), estimand.samples(samples, reduce_variance)
     columns, parts = ["mean", "low", "high", "effective_samples"], []
-    for _, batch in loader.batches(estimand.room * WINDOWS_PER_BATCH, "Forecasting"):
+    for _, batch in loader.batches(estimand.chunk_factor * WINDOWS_PER_BATCH, "Forecasting"):
         objective, keys = Objective.of(estimand, batch), stream(batch.keys, seed, "expect")
         estimates = objective.estimate([batch.values], keys, samples, PAIRED if reduce_variance else PLAIN)
         refuse_unreliable(estimates, objective, samples)

@@ -58,7 +58,7 @@ class Objective:
     def noise_chunks(self, keys: np.ndarray, samples: int, scheme: Scheme) -> Iterator[tuple[slice, Tensor]]:
         """`noise` in parts of bounded size, with each part's place among the samples."""
         multiple = self.estimand.sampling.chunk_multiple
-        size = self.estimand.room * _VALUES_PER_CHUNK // (len(keys) * self.estimand.draws)
+        size = self.estimand.chunk_factor * _VALUES_PER_CHUNK // (len(keys) * self.estimand.draws)
         size = max(size // multiple, 1) * multiple
         with progress(samples, "Sampling", "path") as bar:
             for done in range(0, samples, size):

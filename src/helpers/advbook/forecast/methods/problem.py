@@ -43,7 +43,7 @@ class Problem:
         self.objective, self.threat, self.samples, self.seed = objective, threat, samples, seed
         self.ball, self.constrained = threat.norm.ball, threat.limits.constrain_the_ball
         self.units, self.floor = map(self.batch.values.new_tensor, (threat.units, threat.floor))
-        self.responded = np.ones(len(targets), bool)
+        self.rows, self.responded = np.arange(len(targets)), np.ones(len(targets), bool)
         clean = self._compare(self.rows, self.batch.values, samples)
         refuse_unreliable(clean, objective, 2 * samples)
         self.clean = self._rough_clean = clean.mean[0]
@@ -69,10 +69,6 @@ class Problem:
     @property
     def region(self) -> Region:
         return self.threat.region
-
-    @property
-    def rows(self) -> np.ndarray:
-        return np.arange(len(self.units))
 
     @property
     def width(self) -> int:

@@ -119,8 +119,10 @@ class Forecaster(Model):
         inputs = self.preprocessing.inputs(history, anchor)
         count = inputs.shape[1]
         features = self.features(batch, count)
-        missing = self.preprocessing.missing(history)
-        memory = self.network.absorb(inputs, during(features, 0, count), missing, self.likelihood)
+        if (missing := self.preprocessing.missing(history)) is None:
+            memory = self.network.advance(None, inputs, during(features, 0, count))
+        else:
+            memory = self.network.fill(inputs, during(features, 0, count), missing, self.likelihood)[1]
         return State(memory, anchor[:, None], None if features is None else features[:, count:])
 
     def resume(self, memory: Tensor, history: Tensor) -> State:

@@ -46,14 +46,6 @@ class Network(nn.Module):
         """The memory alone after `read`."""
         return self.read(memory, inputs, covariates)[1]
 
-    def absorb(
-        self, inputs: Tensor, covariates: Tensor | None, missing: Tensor | None, likelihood: Likelihood
-    ) -> Any:
-        """The memory after a history."""
-        if missing is None:
-            return self.advance(None, inputs, covariates)
-        return self.fill(inputs, covariates, missing, likelihood)[1]
-
     def fill(
         self, inputs: Tensor, covariates: Tensor | None, missing: Tensor, likelihood: Likelihood
     ) -> tuple[Tensor, Any]:

@@ -25,11 +25,11 @@ _WINDOWS_PER_UPDATE, _WINDOWS_PER_CHECK = 16, 128
 class Regime:
     """What one run of training does beyond maximum likelihood. This one does nothing."""
 
-    def shown(self, model: Forecaster, batch: Batch, generator: np.random.Generator) -> Tensor:
+    def shown(self, model: Forecaster, batch: Batch, rng: np.random.Generator) -> Tensor:
         """The histories that the network reads while it is scored on the true values."""
         return batch.values
 
-    def penalty(self, model: Forecaster, generator: np.random.Generator) -> Tensor | float:
+    def penalty(self, model: Forecaster, rng: np.random.Generator) -> Tensor | float:
         """What an update adds to its loss."""
         return 0.0
 
@@ -49,13 +49,11 @@ class NoiseAugmentation(Settings, Regime):
 
     sigma: Positive
 
-    def shown(self, model: Forecaster, batch: Batch, generator: np.random.Generator) -> Tensor:
-        noise = self.sigma * generator.standard_normal(tuple(batch.values.shape))
-        if not model.domain.proportional:
+    def shown(self, model: Forecaster, batch: Batch, rng: np.random.Generator) -> Tensor:
+        noise = self.sigma * rng.standard_normal(tuple(batch.values.shape))
+        if not (log := model.domain.proportional):
             noise *= batch.spread()
-        return with_noise(
-            batch.values, batch.values.new_tensor(noise), model.domain, model.domain.proportional
-        )
+        return with_noise(batch.values, batch.values.new_tensor(noise), model.domain, log)
 
     def start(self, model: Forecaster, train: Loader, validate: Loader, seed: int) -> Regime:
         return self
@@ -106,8 +104,8 @@ class _AdversarialRegime(Regime):
                 f"No attack of budget {settings.epsilon} moves this model, so none can train it."
             )
 
-    def penalty(self, model: Forecaster, generator: np.random.Generator) -> Tensor:
-        excess = self._shift(model, self.train, _WINDOWS_PER_UPDATE, generator) / self.allowed
+    def penalty(self, model: Forecaster, rng: np.random.Generator) -> Tensor:
+        excess = self._shift(model, self.train, _WINDOWS_PER_UPDATE, rng, level_shift=False) / self.allowed
         error = float(excess.detach().nan_to_num(1).clamp_max(3)) - 1
         self.weight = min(self.weight * math.exp(0.04 * error), 10.0)
         return self.weight * excess
@@ -124,45 +122,37 @@ class _AdversarialRegime(Regime):
 
     def _usual_shift(self, model: Forecaster, loader: Loader, level_shift: bool = False) -> float:
         """The shift on the same windows and random numbers at every call."""
-        generator = np.random.default_rng(self.seed)
-        return float(
-            self._shift(model.frozen(like(model).device), loader, _WINDOWS_PER_CHECK, generator, level_shift)
-        )
+        frozen, rng = model.frozen(like(model).device), np.random.default_rng(self.seed)
+        return float(self._shift(frozen, loader, _WINDOWS_PER_CHECK, rng, level_shift))
 
     def _shift(
-        self,
-        model: Forecaster,
-        loader: Loader,
-        count: int,
-        generator: np.random.Generator,
-        level_shift: bool = False,
+        self, model: Forecaster, loader: Loader, count: int, rng: np.random.Generator, level_shift: bool
     ) -> Tensor:
         """The mean shift that an attack finds on `count` random windows, differentiable in the model.
 
         With `level_shift` there is no search, and the budget is spent on raising all values alike.
         """
         # Prefer whole windows: with a gradient for the weights, each gap costs a separate call of the network.
-        rows = generator.integers(len(loader), size=2 * count)
+        rows = rng.integers(len(loader), size=2 * count)
         gaps = (~model.domain.movable(loader.windows[rows].exact())).sum(-1)
         batch = loader[rows[gaps.argsort(kind="stable")[:count]]]
-        keys = generator.integers(2**63, size=count, dtype=np.uint64)
+        keys = rng.integers(2**63, size=count, dtype=np.uint64)
         noise = model.likelihood.noise(uniform(keys, 1, model.horizon).to(batch.values))
-        steps = np.eye(model.horizon)[generator.integers(model.horizon, size=count)]
-        weights = batch.values.new_tensor(steps * generator.choice([-1, 1], (count, 1)))
+        steps = np.eye(model.horizon)[rng.integers(model.horizon, size=count)]
+        weights = batch.values.new_tensor(steps * rng.choice([-1, 1], (count, 1)))
 
         if level_shift:
             units = batch.values.new_tensor(ThreatModel(batch, self.norm).units)
             attacked = batch.values + self.settings.epsilon * self.norm.ball.steepest(units.sign()) * units
         else:
-            attacked = self._attack(model.frozen(like(model).device), batch, noise, weights, generator)
+            attacked = self._attack(model.frozen(like(model).device), batch, noise, weights, rng)
         twice = np.tile(np.arange(count), 2)
-        both = _weighted_forecast(
-            model, batch[twice], torch.cat([attacked, batch.values]), noise[twice], weights[twice]
-        )
+        histories = torch.cat([attacked, batch.values])
+        both = _weighted_forecast(model, batch[twice], histories, noise[twice], weights[twice])
         return (both[:count] - both[count:]).abs().mean()
 
     def _attack(
-        self, victim: Forecaster, batch: Batch, noise: Tensor, weights: Tensor, generator: np.random.Generator
+        self, victim: Forecaster, batch: Batch, noise: Tensor, weights: Tensor, rng: np.random.Generator
     ) -> Tensor:
         """The histories that raise the weighted forecast most, among those that a short PGD run visits."""
         new, ball, radius = batch.values.new_tensor, self.norm.ball, self.settings.epsilon
@@ -181,8 +171,8 @@ class _AdversarialRegime(Regime):
             return -(gradient * units).nan_to_num(0, 0, 0)
 
         # From a random start, or the model would learn to be flat at the clean history and nowhere else.
-        start = ball.steepest(new(generator.standard_normal(tuple(units.shape))))
-        start = torch.maximum(start * new(radius * generator.random((len(batch), 1))), floor)
+        start = ball.steepest(new(rng.standard_normal(tuple(units.shape))))
+        start = torch.maximum(start * new(radius * rng.random((len(batch), 1))), floor)
         schedule = Schedule(self.settings.steps, first=1.0, last=0.1)
         descend(loss_gradient, start, radius, ball, schedule, lambda delta: torch.maximum(delta, floor))
         return best

@@ -103,7 +103,7 @@ def _attack(
     return {"errors": relative_errors(demand, result.table, goal), **hours}
 
 
-def _attacks(
+def attacks(
     demand: Demand,
     model: forecast.Forecaster,
     variants: Mapping[str, Mapping[str, Any]],
@@ -116,16 +116,6 @@ def _attacks(
         for part in demand.parts(4 if isinstance(options.get("method"), forecast.Penalty) else 192, 4096)
         for goal in FACTORS
     )
-
-
-def attack_errors(
-    demand: Demand,
-    model: forecast.Forecaster,
-    variants: Mapping[str, Mapping[str, Any]],
-    budgets: Sequence[float] = BUDGETS,
-) -> pd.DataFrame:
-    """`relative_errors` of both goals, for each named set of options of `mislead`."""
-    return _attacks(demand, model, variants, budgets)["errors"]
 
 
 def summary(errors: pd.DataFrame) -> pd.DataFrame:
@@ -178,7 +168,7 @@ def attacked_windows(demand: Demand, windows: WindowCount | None = None) -> Dema
 
 def default_attack(demand: Demand, model: forecast.Forecaster) -> Tables:
     """The default attack's `errors` and `exceedance`, and at the largest budget its effect on other `hours`."""
-    found = _attacks(demand, model, {DEFAULT: {}})
+    found = attacks(demand, model, {DEFAULT: {}})
     errors = found["errors"]
     return {
         "errors": summary(errors),
@@ -189,7 +179,7 @@ def default_attack(demand: Demand, model: forecast.Forecaster) -> Tables:
 
 def scale_shortcut(demand: Demand, model: forecast.Forecaster) -> pd.DataFrame:
     """At the largest budget: `v` fixed, those same histories before a real victim, and `v` recomputed."""
-    found = _attacks(demand, model, {"v fixed": {"fixed_scale": True}, "v recomputed": {}})
+    found = attacks(demand, model, {"v fixed": {"fixed_scale": True}, "v recomputed": {}})
     evening = found["hours"].query(f"attacker == 'v fixed' and step == {EVENING.step}")
     evening = evening.assign(
         attacker="v fixed in the search only", shift=evening["attacked"] - evening["clean"]
@@ -209,14 +199,14 @@ def _compared(errors: pd.DataFrame) -> Tables:
 
 def both_estimators(demand: Demand, model: forecast.Forecaster) -> Tables:
     """Figures 1c and 6 by the projected method with each estimator."""
-    errors = attack_errors(demand, model, {name: ATTACKERS[name] for name in PROJECTED})
+    errors = attacks(demand, model, {name: ATTACKERS[name] for name in PROJECTED})["errors"]
     return _compared(errors) | {"exceedance": exceedance(errors)}
 
 
 def all_attackers(demand: Demand, model: forecast.Forecaster) -> Tables:
     """All four attackers on 32 random windows of meters that are not idle, or in the quick profile on four."""
     few = demand.some(demand.run.size(quick=4, paper=32), active=True)
-    return _compared(attack_errors(few, model, attackers(demand.run)))
+    return _compared(attacks(few, model, attackers(demand.run))["errors"])
 
 
 def examples(

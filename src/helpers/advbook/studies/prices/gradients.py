@@ -65,9 +65,7 @@ def estimator_errors(
     `bias` is the norm of the mean error. `floor` is what it would be from noise alone, with no bias.
     """
     exact, rows = exact_gradient(model, history, statistic, given).to_numpy(), []
-    copies = pd.concat(
-        dict.fromkeys(range(repeats), history), axis=1
-    )  # each column gets its own random numbers
+    copies = pd.concat(dict.fromkeys(range(repeats), history), axis=1)  # each with its own random numbers
     forecast.gradient(model, copies, statistic, given=given, **run.options)  # warms up
     for (name, options), count in product(ESTIMATORS.items(), counts):
         start = time.perf_counter()

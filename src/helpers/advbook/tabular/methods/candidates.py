@@ -36,10 +36,8 @@ class Candidates:
             self.lattice = Lattice(search.schema, LInfinity(), reach * search.radius, search.clean)
             for part in (self.lattice.free, self.lattice.low, self.lattice.high):
                 part *= within.free  # a step that is over budget on its own leads nowhere
-        self.projector, self.cost = (
-            Projector(self.lattice),
-            within.cost * (self.lattice.step / within.step).float(),
-        )
+        self.projector = Projector(self.lattice)
+        self.cost = within.cost * (self.lattice.step / within.step).float()
         self.low, self.high = self.lattice.low * self.cost, self.lattice.high * self.cost
         self.borrowed: Tensor | None = None  # each column's sorted values among the donors
         self.ever_fooled = torch.zeros_like(search.broken)  # by a change at any distance

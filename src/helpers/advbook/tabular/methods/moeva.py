@@ -4,11 +4,11 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 import torch
+from pydantic import InstanceOf
 from torch import Tensor
 from torch.nn import functional
 
 from advbook.core.checks import Count, Settings
-from advbook.core.errors import InputError
 from advbook.tabular.methods.pareto import survivors
 from advbook.tabular.methods.penalised import CAPGD
 from advbook.tabular.search.state import Search, distance
@@ -106,7 +106,7 @@ def _mutate(search: Search, rows: Tensor, children: Tensor, genes: Tensor, gener
 
 
 @dataclass(frozen=True)
-class CAA:
+class CAA(Settings):
     """The Constrained Adaptive Attack: CAPGD, then MOEVA on the rows left (Simonetto et al., 2024).
 
     Args:
@@ -115,12 +115,8 @@ class CAA:
     """
 
     needs_gradients: ClassVar[bool] = False
-    gradient: CAPGD = field(default_factory=CAPGD)
-    genetic: MOEVA = field(default_factory=MOEVA)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.gradient, CAPGD) or not isinstance(self.genetic, MOEVA):
-            raise InputError("CAA takes gradient=CAPGD(...) and genetic=MOEVA(...).")
+    gradient: InstanceOf[CAPGD] = field(default_factory=CAPGD)
+    genetic: InstanceOf[MOEVA] = field(default_factory=MOEVA)
 
     def run(self, search: Search) -> None:
         if search.victim.differentiable:

@@ -101,10 +101,8 @@ class Borrow(Settings):
         candidates = Candidates(search, REACH)
         if search.broken.all() or not candidates.lattice.free.any():
             return
-        donors, counts = (
-            Donors(search, self.donors),
-            torch.zeros_like(search.broken, dtype=torch.long) + restarts,
-        )
+        donors = Donors(search, self.donors)
+        counts = torch.zeros_like(search.broken, dtype=torch.long) + restarts
         if self.donors is not None and len(donors.rows):
             candidates.borrowed = donors.rows.T.contiguous().sort().values
         _borrow(candidates, donors, counts, 0)
