@@ -56,3 +56,15 @@ def html(tmp_path_factory):
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=NO_CUDA)])
 def device(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def bolt():
+    """The real Chronos-Bolt tiny, from the Hugging Face Hub or its cache."""
+    from chronos import BaseChronosPipeline
+
+    try:
+        return BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-tiny")
+    except OSError as error:
+        stop = pytest.fail if os.environ.get("ADVBOOK_REQUIRE_DATA") == "1" else pytest.skip
+        stop(f"needs amazon/chronos-bolt-tiny: {error}")

@@ -12,7 +12,7 @@ import reference_models
 from advbook import forecast
 from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.estimators import Pathwise
-from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.models.base import frozen
 from advbook.studies.electricity import demand, demand_attacks
 from advbook.studies.prices import periods, trading
@@ -38,7 +38,7 @@ def price_windows(data_dir, year, count):
 
 def _objective(model, history, statistic, origins, device="auto"):
     estimand = Estimand(frozen(model, device), statistic)
-    return Objective.of(estimand, estimand.loader(history, origins)[:])
+    return objective_for(estimand, estimand.loader(history, origins)[:])
 
 
 def plain_forecast(model, history, statistic, origins=None):

@@ -1,5 +1,6 @@
 """Probabilistic forecasters, their expectations, and attacks on them (Dang-Nhu et al., 2020)."""
 
+from advbook.forecast.adapters.chronos import from_chronos
 from advbook.forecast.adapters.functions import SampleFunction, TorchForecaster
 from advbook.forecast.adapters.gluonts import from_gluonts
 from advbook.forecast.attacks.entry import attack
@@ -8,6 +9,7 @@ from advbook.forecast.attacks.transfers import transfer
 from advbook.forecast.inference.certificates import certify
 from advbook.forecast.inference.expectation import expect, gradient
 from advbook.forecast.inference.observations import AtLeast, AtMost, Belief, Event, RatioEquals, ValueEquals
+from advbook.forecast.inference.quantiles import Coverage, IntervalWidth, Quantile
 from advbook.forecast.inference.sampling import Paths, sample
 from advbook.forecast.inference.statistics import (
     Call,
@@ -22,6 +24,7 @@ from advbook.forecast.inference.statistics import (
     Total,
     ValueAt,
 )
+from advbook.forecast.inputs.channels import Past
 from advbook.forecast.methods.penalty import ELECTRICITY_PENALTY, Penalty
 from advbook.forecast.methods.pgd import PGD
 from advbook.forecast.methods.projected import Projected
@@ -48,10 +51,12 @@ __all__ = [
     "AttackResult",
     "Belief",
     "Call",
+    "Coverage",
     "CumulativeReturn",
     "Event",
     "Forecaster",
     "HighestRatio",
+    "IntervalWidth",
     "LevelShift",
     "LimitBuy",
     "LimitSell",
@@ -59,12 +64,14 @@ __all__ = [
     "LowestRatio",
     "Model",
     "NoiseAugmentation",
+    "Past",
     "PathFunction",
     "Paths",
     "Peak",
     "Penalty",
     "Projected",
     "Put",
+    "Quantile",
     "Queries",
     "RandomSearch",
     "RatioEquals",
@@ -82,6 +89,7 @@ __all__ = [
     "certify",
     "expect",
     "fit",
+    "from_chronos",
     "from_gluonts",
     "gradient",
     "harden",

@@ -18,7 +18,7 @@ from advbook.core.errors import InputError, model_errors
 from advbook.forecast.inputs.domains import NUMBERS_WITH_GAPS, Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, Windows
-from advbook.forecast.models.base import Covariates, Model, Sampling, like
+from advbook.forecast.models.base import Features, Model, Sampling, like
 from advbook.forecast.models.calendar import check_regular, frequency_of
 from advbook.forecast.models.likelihoods import draw_count
 from advbook.forecast.models.networks import branch
@@ -61,7 +61,7 @@ class _DeepAR(Model):
             controlled=None if self.network.nonnegative_pred_samples else self._conditional_means,
         )
 
-    def prepare(self, history: History, horizon: int) -> Covariates:
+    def prepare(self, history: History, horizon: int) -> Features:
         periods = history.times
         if not isinstance(periods, pd.PeriodIndex):
             frequency = frequency_of(periods)
@@ -94,7 +94,7 @@ class _DeepAR(Model):
 
     @model_errors("to read a history")
     def encode(self, history: Tensor, batch: Batch) -> Any:
-        *features, future = (batch.covariates[name] for name in _FEATURES)
+        *features, future = (batch.features[name] for name in _FEATURES)
         observed, history = ~history.isnan(), history.nan_to_num(0)
         params, scale, _, static, memory = self.network.unroll_lagged_rnn(
             *features, history, observed.to(history), future[:, :1]

@@ -23,7 +23,7 @@ def _changes(history: Tensor, paths: Tensor, again: Tensor) -> float:
     return float(((again - paths).nan_to_num(0).abs().median(1).values.amax(1) / size).nan_to_num(0).max())
 
 
-def _refuse_mixing(function: Function, history: Tensor, noise: Tensor) -> None:
+def _refuse_mixing(function: Function, history: Tensor, noise: Tensor, context: int) -> None:
     """Stop if some rows' paths change when they have other neighbours, another place, or no neighbour."""
     rows, paths = torch.arange(len(history), device=history.device), function(history, noise)
     # The rows to show, and the places among them to compare. Rows that keep their places are rounded as before.
@@ -34,11 +34,11 @@ def _refuse_mixing(function: Function, history: Tensor, noise: Tensor) -> None:
     trials += [(chosen, chosen >= 0, _OTHER_KERNELS) for chosen in (rows.flip(0), rows[-1:])]
     for chosen, kept, tolerance in trials:
         again = function(history[chosen], noise[chosen])
-        if _changes(history[chosen][kept], paths[chosen][kept], again[kept]) > tolerance:
+        if _changes(history[chosen][kept, :context], paths[chosen][kept], again[kept]) > tolerance:
             raise InputError(
                 "The forecaster mixes series: a window's forecast changes with the other windows in its batch, or "
                 "with its place there. An attack changes one window at a time, so its result would not replay. "
-                "Make each row of the output depend on the same row of the input alone."
+                "Make each row of the output depend on the same row of the input alone, or name the series in joint=."
             )
 
 
@@ -47,12 +47,12 @@ class MixingCheck:
     control row with known paths, and is checked in full if those move further than rounding has moved them before.
     """
 
-    def __init__(self) -> None:
-        self.left, self.harmless = _FIRST_CHECKS, _ROUNDING
+    def __init__(self, context: int) -> None:
+        self.context, self.left, self.harmless = context, _FIRST_CHECKS, _ROUNDING
         self.controls: dict[torch.Size, tuple[Tensor, Tensor, Tensor]] = {}
 
     def __call__(self, function: Function, history: Tensor, noise: Tensor) -> Tensor:
-        """`function(history, noise)`, checked."""
+        """`function(history, noise)`, checked. Other inputs may follow the `context` values in a row of `history`."""
         if (shape := noise.shape[1:]) not in self.controls:
             first = next(iter(self.controls.values()))[0] if self.controls else history[:1].detach().clone()
             with torch.no_grad():
@@ -61,8 +61,8 @@ class MixingCheck:
         history, noise = torch.cat([history, control]), torch.cat([noise, control_noise])
         paths = function(history, noise)
         with torch.no_grad():
-            moved = _changes(control, known, paths[-1:])
+            moved = _changes(control[:, : self.context], known, paths[-1:])
             if moved > self.harmless or (self.left and (history.nan_to_num() != control.nan_to_num()).any()):
-                _refuse_mixing(function, history, noise)
+                _refuse_mixing(function, history, noise, self.context)
                 self.left, self.harmless = max(self.left - 1, 0), max(self.harmless, 2 * moved)
         return paths[:-1]

@@ -15,9 +15,10 @@ from advbook.forecast.attacks.recheck import recheck
 from advbook.forecast.attacks.result import AttackResult
 from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
 from advbook.forecast.inference.estimators import estimators_for
-from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
+from advbook.forecast.inputs.channels import Covariates
 from advbook.forecast.inputs.domains import PRICES
 from advbook.forecast.inputs.windows import Windows
 from advbook.forecast.methods.penalty import ELECTRICITY_PENALTY, Penalty
@@ -84,6 +85,8 @@ def attack(
     norm: str = "l2",
     limits: Limits | None = None,
     given: Observation | None = None,
+    covariates: Covariates | None = None,
+    perturb: Any = None,
     origins: Any = None,
     samples: int | None = None,
     seed: int = 0,
@@ -91,7 +94,7 @@ def attack(
 ) -> AttackResult:
     """Change each series' history, within each budget, so as to move the expected `statistic`.
 
-    `model`, `history`, `statistic`, `given`, `origins`, `seed` and `device` are as in `expect`.
+    `model`, `history`, `statistic`, `given`, `covariates`, `origins`, `seed` and `device` are as in `expect`.
 
     Args:
         epsilons: the budgets.
@@ -105,6 +108,8 @@ def attack(
             `"absolute_l2"`, or the same with `linf`. A bare `"l2"` or `"linf"` is relative for a model of
             prices or loads, and scaled for any other.
         limits: what else the attacker must keep to, such as `Limits(last=5, cap=0.01, tick=0.01)`.
+        perturb: the inputs that the attacker holds, which share one budget: names of covariates, of series for a
+            joint model, and `"history"` for each forecast's own series, which is the default.
         samples: fresh paths behind each reported figure. Candidates are compared on half as many others.
             By default 128 where the control variate applies, 4,000 with `given`, and 1,000 otherwise.
     """
@@ -114,18 +119,18 @@ def attack(
         raise InputError(
             "The pathwise gradient of an indicator or an event is zero or biased. Use estimator='auto'."
         )
-    windows = (loader := estimand.loader(history, origins)).windows
+    windows = (loader := estimand.loader(history, origins, covariates, perturb)).windows
     targets, samples = _targets(windows, direction, target), estimand.samples(samples)
     threats = ThreatModel.of(windows, norm, limits, estimand.like.device)
 
     precision = np.float64 if limits else np.float32  # a total or a tick needs every digit
-    deltas, parts = np.empty((len(budgets), len(windows), model.context), precision), []
+    deltas, parts = np.empty((len(budgets), len(windows), len(windows.held_lags)), precision), []
     responded = np.empty(len(windows), bool)
     for place, batch in loader.batches(estimand.chunk_factor * WINDOWS_PER_BATCH, "Attacking"):
-        objective, threat = Objective.of(estimand, batch), threats[place]
+        objective, threat = objective_for(estimand, batch), threats[place]
         problem = Problem(objective, threat, targets[place], max(samples // 4 * 2, 4), seed)
-        if model.external and isinstance(method, PGD | Penalty):  # the default checks by queries instead
-            refuse_masked(problem.unconstrained())
+        if model.external and not model.smooth and isinstance(method, PGD | Penalty):
+            refuse_masked(problem.unconstrained())  # the default checks by queries instead
         deltas[:, place] = threat.project(method.search(problem, estimators, budgets), budgets)
         responded[place] = problem.responded
         parts.append(recheck(objective, threat, budgets, deltas[:, place], samples, seed))

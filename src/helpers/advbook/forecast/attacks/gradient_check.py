@@ -13,13 +13,19 @@ from advbook.core.errors import InputError
 from advbook.core.seeds import stream, uniform
 from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.estimators import Pathwise
-from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.inference.statistics import Total
+from advbook.forecast.inputs.windows import Windows
 from advbook.forecast.methods.problem import Problem
 
 _WINDOWS, _DIRECTIONS, _SAMPLES = 16, 8, 256
 # In units of a series' usual step. Shorter ones would miss the steps of a rounded value.
 _STEPS = (0.1, 0.03)
+
+
+def _usual_step(windows: Windows) -> np.ndarray:
+    squares = np.nansum(np.diff(windows.exact()) ** 2, -1, keepdims=True) / max(windows.width - 1, 1)
+    return np.where(squares > 0, np.sqrt(squares), windows.spread())
 
 
 def refuse_masked(problem: Problem) -> None:
@@ -29,12 +35,11 @@ def refuse_masked(problem: Problem) -> None:
         return
     if estimand.continuous is False:  # and so is this statistic, which leaves the model to check
         problem = copy.copy(problem)
-        problem.objective = Objective.of(Estimand(estimand.model, Total(estimand.horizon)), problem.batch)
+        problem.objective = objective_for(Estimand(estimand.model, Total(estimand.horizon)), problem.batch)
     rows, batch = problem.rows[:_WINDOWS], problem.batch[:_WINDOWS]
-    zero, history = torch.zeros_like(batch.values), batch.exact()
-    steps = np.sqrt(np.nansum(np.diff(history) ** 2, -1, keepdims=True) / max(problem.width - 1, 1))
-    usual = zero.new_tensor(np.where(steps > 0, steps, batch.spread()))
-    scale = usual / problem.units[rows].amax(-1, keepdim=True).clamp_min(1e-30)
+    zero = torch.zeros_like(batch.clean)
+    usual = zero.new_tensor(batch.side_by_side(_usual_step))
+    scale = usual / problem.units[rows].where(problem.units[rows] > 0, np.inf)
     signs = (uniform(stream(batch.keys, problem.seed, "check"), _DIRECTIONS, problem.width) - 0.5).sign()
     moves = signs.to(zero).transpose(0, 1) * scale * (problem.floor[rows] < -max(_STEPS) * scale)
 

@@ -9,6 +9,7 @@ import numpy as np
 from advbook.core.seeds import stream
 from advbook.forecast.inference.expectation import refuse_unreliable
 from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inputs.windows import Windows
 from advbook.forecast.threats.threat_model import ThreatModel
 
 
@@ -29,10 +30,10 @@ def recheck(
 def measure(objective: Objective, attacked: np.ndarray, samples: int, seed: int) -> dict[str, np.ndarray]:
     """The expectations and shifts, each `(W, budgets)`, for the histories `attacked` `(budgets, W, context)`."""
     batch = objective.batch
-    histories = [batch.values, *batch.values.new_tensor(attacked)]
+    histories = [batch.clean, *batch.values.new_tensor(attacked)]
     found = objective.estimate(histories, stream(batch.keys, seed, "report"), samples)
     refuse_unreliable(found, objective, samples)
-    changed = np.nan_to_num(attacked - batch.exact()).any(-1)
+    changed = np.nan_to_num(attacked - batch.side_by_side(Windows.exact)).any(-1)
     mean = np.where(changed, found.mean[1:], found.mean[0])
     shift, error = mean - found.mean[0], found.shift_error[1:] * changed
     columns = {

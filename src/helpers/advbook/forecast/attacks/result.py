@@ -1,5 +1,6 @@
 """What a forecast attack returns."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,7 +9,7 @@ import pandas as pd
 
 from advbook.core.budgets import budget_position
 from advbook.core.errors import InputError
-from advbook.forecast.inputs.windows import locate_times
+from advbook.forecast.inputs.windows import HISTORY, Windows, locate_times
 from advbook.forecast.threats.threat_model import ThreatModel
 
 
@@ -30,40 +31,68 @@ class AttackResult:
     _deltas: np.ndarray = field(repr=False)
     _order: pd.Index = field(repr=False)
 
-    def adversarial(self, epsilon: float, origin: Any = None) -> pd.DataFrame:
+    def adversarial(
+        self, epsilon: float, origin: Any = None, covariate: Hashable = None, series: Hashable = None
+    ) -> pd.DataFrame:
         """The whole history with the attack of budget `epsilon` in it, as a float64 DataFrame of times by series.
 
-        Windows of different origins overlap, so with several origins, name one.
+        Args:
+            origin: windows of different origins overlap, so with several origins, name one.
+            covariate: return this covariate in place of the history. For a joint model it is one Series.
+            series: only the attack on this series' forecast. A joint model's attacks on several would disturb
+                each other, so name one.
         """
         history = (windows := self._threat.windows).history
+        if covariate is not None and covariate not in (names := list(windows.channels)[windows.joint :]):
+            raise InputError(f"covariate must be one of {names}, not {covariate!r}.")
         ends = np.unique(windows.ends if origin is None else locate_times(history.times, origin))
-        rows = np.flatnonzero(windows.ends == ends[0])
-        if len(ends) > 1 or not len(rows):
+        chosen = windows.ends == ends[0]
+        if len(ends) > 1 or not chosen.any():
             raise InputError("Give origin= one of the origins that were attacked: each has its own history.")
-        values, (times, columns, attacked) = history.values.copy(), self._cells(epsilon, rows)[1:]
-        values[times, columns] = attacked
-        return pd.DataFrame(values, history.times, history.series).reindex(self._order)
+        rows = np.flatnonzero(chosen & (series is None or windows.labels["series"].eq(series).to_numpy()))
+        if not len(rows) or (windows.joint and len(rows) > 1):
+            raise InputError(
+                "Give series= one of the series whose forecast was attacked: each has its own history."
+            )
+        table = windows.input(HISTORY if covariate is None else covariate).history
+        values = table.values.copy()
+        for _, held, attacked in self._attacked(epsilon, rows):
+            if held.history is table:
+                which, lag = np.nonzero(~np.isnan(attacked))
+                values[held.span()[which, lag], held.columns[which]] = attacked[which, lag]
+        frame = pd.DataFrame(values, table.times, table.series)
+        if covariate is None:
+            return frame.reindex(self._order)
+        return frame.iloc[:, windows.columns[rows[0]]].rename(covariate) if windows.joint else frame
 
     def changes(self, epsilon: float) -> pd.DataFrame:
-        """Every reading of every window: its `series`, `origin` and `time`, and its `clean` and `attacked` value."""
-        history = self._threat.windows.history
-        rows, times, columns, attacked = self._cells(epsilon, np.arange(len(self._threat.windows)))
-        labels = self._threat.windows.labels.iloc[rows].reset_index(drop=True)
-        return labels.assign(
-            time=history.times[times], clean=history.values[times, columns], attacked=attacked
-        )
+        """Every held reading of every window: its `series`, `origin` and `time`, and its `clean` and `attacked` value.
 
-    def _cells(self, epsilon: float, rows: np.ndarray) -> tuple[np.ndarray, ...]:
-        """For each reading of some windows: the window, its row and column in the history, and its attacked value."""
+        With `perturb`, the column `input` says whose reading it is.
+        """
+        windows, parts = self._threat.windows, []
+        for name, held, attacked in self._attacked(epsilon, np.arange(len(windows))):
+            rows, lag = np.nonzero(~np.isnan(attacked))
+            labels = windows.labels.iloc[rows].assign(
+                **({} if windows.held == (HISTORY,) else {"input": name})
+            )
+            times, clean = held.history.times[held.span()[rows, lag]], held.exact()[rows, lag]
+            parts.append(labels.assign(time=times, clean=clean, attacked=attacked[rows, lag]))
+        return pd.concat(parts).sort_index(kind="stable").reset_index(drop=True)
+
+    def _attacked(self, epsilon: float, rows: np.ndarray) -> list[tuple[Hashable, Windows, np.ndarray]]:
+        """For each held input of some windows: its name, its windows, and their attacked values."""
         windows = (threat := self._threat[rows]).windows
         attacked = threat.apply(self._deltas[budget_position(epsilon, self.epsilons), rows])
-        which, lag = np.nonzero(~np.isnan(attacked))
-        return rows[which], windows.span()[which, lag], windows.columns[which], attacked[which, lag]
+        return [(name, windows.input(name), attacked[:, place]) for name, place in windows.places.items()]
 
     def perturbation(self, epsilon: float) -> pd.DataFrame:
-        """The change in the budget's units: a row for each window and a column for each lag, 0 last."""
-        deltas = self._deltas[budget_position(epsilon, self.epsilons)]
-        return pd.DataFrame(deltas.astype(float), self._threat.windows.index, self._threat.windows.lags)
+        """The change in the budget's units: a row for each window and a column for each lag, where 0 is the origin.
+
+        With `perturb` the lags stand under each input's name, and those of a covariate's future are negative.
+        """
+        deltas, windows = self._deltas[budget_position(epsilon, self.epsilons)], self._threat.windows
+        return pd.DataFrame(deltas.astype(float), windows.index, windows.held_lags)
 
 
 def merged(result: AttackResult, other: AttackResult, sign: float, supersedes: bool = False) -> AttackResult:

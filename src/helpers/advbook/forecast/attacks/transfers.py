@@ -1,6 +1,7 @@
 """An attack that was found on one forecaster, shown to another."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -11,9 +12,10 @@ from advbook.core.errors import InputError
 from advbook.forecast.attacks.recheck import measure
 from advbook.forecast.attacks.result import AttackResult
 from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
-from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
+from advbook.forecast.inputs.channels import Covariates
 from advbook.forecast.models.base import Model, frozen
 
 
@@ -23,6 +25,7 @@ def transfer(
     statistic: Statistic | Callable[..., Tensor],
     *,
     given: Observation | None = None,
+    covariates: Covariates | None = None,
     samples: int | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -33,7 +36,8 @@ def transfer(
 
     Args:
         result: what `attack` returned for the surrogate.
-        victim: any forecaster. It may read more or fewer values than the surrogate.
+        victim: any forecaster that reads the attacked inputs. It may read more or fewer values of them.
+        covariates: the victim's, clean.
 
     Returns:
         `result.table` with the victim's expectations and shifts. These need not grow with the budget.
@@ -43,16 +47,17 @@ def transfer(
         raise InputError(f"result must come from forecast.attack, and is a {type(result).__name__}.")
     estimand, attacked = Estimand(frozen(victim, device), statistic, given), result._threat.windows
     history = pd.DataFrame(attacked.history.values, attacked.history.times, attacked.history.series)
-    loader = estimand.loader(history, pd.MultiIndex.from_frame(attacked.labels))
-    shared, parts = min(victim.context, attacked.context), []
+    loader = estimand.loader(history, pd.MultiIndex.from_frame(attacked.labels), covariates, attacked.held)
+    theirs, parts = attacked.held_lags.get_indexer(loader.windows.held_lags), []
     for place, batch in loader.batches(WINDOWS_PER_BATCH, "Transferring"):
-        histories = np.repeat(batch.exact()[None], len(result.epsilons), 0)
-        histories[..., -shared:] = result._threat[place].apply(result._deltas[:, place])[..., -shared:]
-        if (wrong := np.asarray(victim.domain.refuses(histories).any((0, 2)))).any():
+        threat = replace(result._threat, windows=batch)
+        shown = result._threat[place].apply(result._deltas[:, place])[..., theirs]
+        histories = np.where(theirs >= 0, shown, threat.clean)
+        if (wrong := np.asarray(threat.refused(histories).any((0, 2)))).any():
             raise InputError(
                 f"The attack on {batch.first(wrong)} has a value where the victim needs {victim.domain.needs}."
             )
-        parts.append(measure(Objective.of(estimand, batch), histories, estimand.samples(samples), seed))
+        parts.append(measure(objective_for(estimand, batch), histories, estimand.samples(samples), seed))
     table = result.table.assign(
         **{name: np.concatenate([part[name] for part in parts]).ravel() for name in parts[0]}
     )

@@ -21,8 +21,9 @@ from advbook.core.errors import InputError
 from advbook.core.seeds import stream
 from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
 from advbook.forecast.inference.expectation import refuse_non_finite
-from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.inference.statistics import Statistic
+from advbook.forecast.inputs.channels import Covariates
 from advbook.forecast.inputs.domains import PRICES
 from advbook.forecast.models.smoothing import Smoothed
 from advbook.forecast.threats.threat_model import ThreatModel
@@ -73,6 +74,7 @@ def certify(
     quantile: Fraction = 0.5,
     norm: str = "l2",
     confidence: Fraction = 0.999,
+    covariates: Covariates | None = None,
     origins: Any = None,
     samples: Annotated[Count, Field(le=_VALUES_PER_BATCH)] = 4000,
     seed: int = 0,
@@ -80,7 +82,7 @@ def certify(
 ) -> pd.DataFrame:
     """Bounds on a quantile of `statistic` that no change of the history within each budget can cross.
 
-    The other arguments are as in `attack`.
+    The other arguments are as in `attack`. The covariates are taken as true.
 
     Args:
         model: a `Smoothed` forecaster.
@@ -96,10 +98,13 @@ def certify(
     if not isinstance(model, Smoothed):
         raise InputError("Only a smoothed forecaster has a certificate. Wrap this one in forecast.Smoothed.")
     estimand, budgets = Estimand(model.frozen(device), statistic), checked_budgets(epsilons)
-    carried, loader = _carries_last_price(model, estimand.statistic), estimand.loader(history, origins)
+    carried, loader = (
+        _carries_last_price(model, estimand.statistic),
+        estimand.loader(history, origins, covariates),
+    )
     threats, parts = ThreatModel.of(loader.windows, norm), []
     for place, batch in loader.batches(min(_VALUES_PER_BATCH // samples, WINDOWS_PER_BATCH), "Certifying"):
-        chunks = Objective.of(estimand, batch).clean_paths(stream(batch.keys, seed, "certify"), samples)
+        chunks = objective_for(estimand, batch).clean_paths(stream(batch.keys, seed, "certify"), samples)
         draws = [estimand.evaluate(paths, batch.values, None)[0].cpu() for _, paths, _ in chunks]
         ordered = np.sort(torch.cat(draws, 1).double().numpy())
         refuse_non_finite(np.isfinite(ordered).all(-1), batch, "statistic")

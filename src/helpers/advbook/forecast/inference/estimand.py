@@ -12,9 +12,11 @@ from advbook.core.checks import Count, check
 from advbook.core.devices import chunk_factor
 from advbook.core.errors import InputError
 from advbook.forecast.inference.observations import Observation, RatioEquals, ValueEquals, Weighted
+from advbook.forecast.inference.quantiles import Functional
 from advbook.forecast.inference.statistics import Statistic, as_statistic
+from advbook.forecast.inputs.channels import Covariates, with_channels
 from advbook.forecast.inputs.windows import Windows
-from advbook.forecast.models.base import Density, Loader, Model, like
+from advbook.forecast.models.base import Density, Loader, Model, QuantileModel, like
 
 CHUNK_FLOATS = 2**25  # what one forward and backward pass may keep: 128 MB in float32
 WINDOWS_PER_BATCH = 512
@@ -42,6 +44,15 @@ class Estimand:
         self.conditional, steps = bool(parts), [part.step for part in self.exact]
         if len(set(steps)) < len(steps):
             raise InputError(f"given has two exact values for step {max(steps, key=steps.count)}.")
+        self.functional = self.statistic if isinstance(self.statistic, Functional) else None
+        inner = self.functional.statistic if self.functional else self.statistic
+        if isinstance(model, QuantileModel) and (parts or inner.continuous is False):
+            raise InputError(
+                f"{'given' if parts else type(inner).__name__} needs the joint distribution of the steps, and this "
+                "model gives only quantiles or a point forecast. Ask about a value, a total or a Quantile."
+            )
+        if self.functional and parts:
+            raise InputError(f"{type(self.statistic).__name__} cannot be conditioned with given.")
         if parts and not self.sampling.random:
             raise InputError(
                 "A deterministic forecaster has one future, so it cannot be conditioned with given."
@@ -72,11 +83,22 @@ class Estimand:
     def samples(self, asked: int | None = None, paired: bool = True) -> int:
         """How many paths to draw: those `asked` for, in whole antithetic pairs, or an attack's default."""
         if asked is None:
-            return 128 if self.controlled else 4000 if self.conditional else 1000
+            least = self.functional.least_samples if self.functional else 0
+            return max(128 if self.controlled else 4000 if self.conditional else 1000, 2 * least)
         count = check("samples", asked, Annotated[Count, Field(ge=4 if paired else 2)])
+        if self.functional and self.sampling.random and count < self.functional.least_samples:
+            raise InputError(
+                f"samples is {count}, and an interval for these quantiles needs {self.functional.least_samples:,}."
+            )
         return count + count % 2 * paired
 
-    def loader(self, history: pd.DataFrame | pd.Series, origins: Any) -> Loader:
+    def loader(
+        self,
+        history: pd.DataFrame | pd.Series,
+        origins: Any,
+        covariates: Covariates | None = None,
+        perturb: object = None,
+    ) -> Loader:
         """The windows that `origins` ask for, checked against the model, the statistic and the observation."""
         windows = Windows.of(history, origins, self.model.context, self.model.domain)
         statistics = [self.statistic, *(part.statistic for part in self.weighted)]
@@ -89,6 +111,7 @@ class Estimand:
                 f"{type(ratios[0]).__name__} is a ratio to the last value, which must be above zero. For "
                 f"{windows.first(wrong)} it is {found}. Ask about values in the data's units instead."
             )
+        windows = with_channels(windows, self.model.inputs, covariates, perturb, self.horizon)
         return Loader(self.model, windows, self.horizon)
 
     def windows_per_chunk(self, samples: int) -> int:

@@ -41,6 +41,8 @@ class Pathwise:
     smoothed: bool = False
 
     def default_samples(self, estimand: Estimand) -> int:
+        if estimand.functional:
+            return 128
         if estimand.controlled and estimand.continuous:
             return 16 if estimand.sampling.extra_draws else 4
         return 128 if estimand.conditional else 32
@@ -66,6 +68,8 @@ class Score:
         estimand = objective.estimand
         if not estimand.sampling.random:
             raise InputError("A deterministic forecaster has no density, so no score. Use estimator='auto'.")
+        if estimand.functional:
+            raise InputError("The score estimator is for means, and not for quantiles. Use estimator='auto'.")
         model = estimand.density("The score estimator", "Use estimator='auto'.")
         state = objective.encode(history)
         with torch.no_grad():
@@ -106,7 +110,7 @@ def _held_fixed(objective: Objective, paths: Tensor, history: Tensor) -> tuple[T
 def estimators_for(name: str, estimand: Estimand, reduced: bool = True) -> Estimators:
     """The estimators behind a user's `estimator`. An attack searches with each, and keeps the best."""
     # Only the score estimator sees a step in a user's function.
-    scorable = estimand.sampling.random and isinstance(estimand.model, Density)
+    scorable = estimand.sampling.random and isinstance(estimand.model, Density) and not estimand.functional
     may_hide_a_step = scorable and estimand.continuous is None
     options: dict[str, Estimators] = {
         "auto": (Pathwise(reduced, smoothed=True), *[Score()] * may_hide_a_step),

@@ -16,8 +16,10 @@ from advbook.forecast.inference.estimators import estimators_for
 from advbook.forecast.inference.intervals import Estimates
 from advbook.forecast.inference.noise import PAIRED, PLAIN
 from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
+from advbook.forecast.inputs.channels import Covariates
 from advbook.forecast.inputs.windows import Batch
 from advbook.forecast.models.base import Density, Model, frozen
 
@@ -63,6 +65,7 @@ def expect(
     statistic: Statistic | Callable[..., Tensor],
     *,
     given: Observation | None = None,
+    covariates: Covariates | None = None,
     origins: Any = None,
     samples: Count = 1000,
     reduce_variance: Flag = True,
@@ -76,6 +79,8 @@ def expect(
         history: a DataFrame of times by series, in the data's own units, or one Series.
         statistic: such as `Total(7)`, or a torch function of `model.horizon` steps as in `PathFunction`.
         given: an observation on the future to condition on, such as `AtLeast` or `RatioEquals`.
+        covariates: the model's other inputs, by name. Each is a DataFrame like `history`, or one Series for all.
+            Where one runs past an origin, the model is shown its future too, unless it is wrapped in `Past`.
         origins: the times to forecast from, each the last time that its forecast reads, or a MultiIndex of
             series and time. By default the last time of `history`.
         samples: paths for each series and origin.
@@ -90,11 +95,14 @@ def expect(
         paths are left once `given` has weighted them.
     """
     estimand = Estimand(frozen(model, device), statistic, given)
-    loader, samples = estimand.loader(history, origins), estimand.samples(samples, reduce_variance)
+    loader, samples = (
+        estimand.loader(history, origins, covariates),
+        estimand.samples(samples, reduce_variance),
+    )
     columns, parts = ["mean", "low", "high", "effective_samples"], []
     for _, batch in loader.batches(estimand.chunk_factor * WINDOWS_PER_BATCH, "Forecasting"):
-        objective, keys = Objective.of(estimand, batch), stream(batch.keys, seed, "expect")
-        estimates = objective.estimate([batch.values], keys, samples, PAIRED if reduce_variance else PLAIN)
+        objective, keys = objective_for(estimand, batch), stream(batch.keys, seed, "expect")
+        estimates = objective.estimate([batch.clean], keys, samples, PAIRED if reduce_variance else PLAIN)
         refuse_unreliable(estimates, objective, samples)
         parts.append(np.column_stack([getattr(estimates, column)[0] for column in columns]))
     return pd.DataFrame(np.concatenate(parts), loader.windows.index, columns)
@@ -107,7 +115,9 @@ def gradient(
     statistic: Statistic | Callable[..., Tensor],
     *,
     estimator: str = "auto",
+    perturb: Any = None,
     given: Observation | None = None,
+    covariates: Covariates | None = None,
     origins: Any = None,
     samples: Count = 1000,
     reduce_variance: Flag = True,
@@ -116,7 +126,7 @@ def gradient(
 ) -> pd.DataFrame:
     """One estimate of the expectation's gradient with respect to each value of the history.
 
-    The arguments are those of `expect`, and `estimator` is that of `attack`. Here `"auto"` is an
+    The arguments are those of `expect`, and `estimator` and `perturb` are those of `attack`. Here `"auto"` is an
     unbiased choice: the reparametrisation estimator where that is one, else the score estimator.
 
     Returns:
@@ -128,12 +138,13 @@ def gradient(
     if estimator == "auto":
         unbiased = not isinstance(model, Density) if estimand.continuous is None else estimand.continuous
         estimator = "reparametrization" if unbiased or not estimand.sampling.random else "score"
+        estimator = "smoothed" if estimand.functional else estimator
     (chosen,) = estimators_for(estimator, estimand, reduce_variance)
-    loader, parts = estimand.loader(history, origins), []
+    loader, parts = estimand.loader(history, origins, covariates, perturb), []
     for _, batch in loader.batches(estimand.windows_per_chunk(samples), "Differentiating"):
         keys = stream(batch.keys, seed, "gradient")
-        mean, found = Objective.of(estimand, batch).gradient(chosen, batch.values, keys, samples)
+        mean, found = objective_for(estimand, batch).gradient(chosen, batch.clean, keys, samples)
         refuse_non_finite(mean.isfinite().cpu().numpy(), batch, "statistic")
         refuse_non_finite(found.isfinite().all(-1).cpu().numpy(), batch, "gradient")
         parts.append(found.cpu().double())
-    return pd.DataFrame(torch.cat(parts).numpy(), loader.windows.index, loader.windows.lags)
+    return pd.DataFrame(torch.cat(parts).numpy(), loader.windows.index, loader.windows.held_lags)

@@ -1,6 +1,7 @@
-"""The estimand on one batch, as a function of the history: its value, its gradient and its interval.
+"""The estimand on one batch, as a function of its inputs: its value, its gradient and its interval.
 
-A `history` is `(W, context)`: the batch's clean values, or an attacker's version. `keys` give each window its noise.
+`held` is the values that an attacker may change, clean or not: by default the `history`, `(W, context)`.
+`keys` give each window its noise.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -36,13 +37,14 @@ class Objective:
     batch: Batch
     memory: Tensor | None = None  # for a truncated context: the network's state after the older values
 
-    @staticmethod
-    def of(estimand: Estimand, batch: Batch) -> "Objective":
-        return (Objective if estimand.sampling.random else ExactObjective)(estimand, batch)
-
     def __getitem__(self, rows: Selection) -> Self:
         memory = None if self.memory is None else self.memory[rows]
         return replace(self, batch=self.batch[rows], memory=memory)
+
+    def showing(self, held: Tensor) -> tuple[Self, Tensor]:
+        """The objective with the `held` values among its batch's inputs, and the history that goes with them."""
+        batch, history = self.batch.showing(held)
+        return self if batch is self.batch else replace(self, batch=batch), history
 
     def encode(self, history: Tensor) -> Any:
         model: Any = self.estimand.model
@@ -113,26 +115,26 @@ class Objective:
         return values.mean(-1) if log_weight is None else (normalised(log_weight) * values).sum(-1)
 
     def _chunks(self, samples: int) -> Iterator[tuple[slice, Self]]:
-        size = self.estimand.windows_per_chunk(samples)
+        size = max(self.estimand.windows_per_chunk(samples) // (1 + len(self.batch.channels)), 1)
         for rows in (slice(start, start + size) for start in range(0, len(self.batch), size)):
             yield rows, self[rows] if size < len(self.batch) else self
 
     @torch.no_grad()
-    def value(self, history: Tensor, keys: np.ndarray, samples: int) -> Tensor:
+    def value(self, held: Tensor, keys: np.ndarray, samples: int) -> Tensor:
         """`mean` with no gradient, a chunk of windows at a time."""
-        means = [part.mean(history[rows], keys[rows], samples) for rows, part in self._chunks(samples)]
-        return torch.cat(means)
+        shown = ((*part.showing(held[rows]), keys[rows]) for rows, part in self._chunks(samples))
+        return torch.cat([part.mean(history, own, samples) for part, history, own in shown])
 
     def gradient(
-        self, estimator: Callable[..., Tensor], history: Tensor, keys: np.ndarray, samples: int
+        self, estimator: Callable[..., Tensor], held: Tensor, keys: np.ndarray, samples: int
     ) -> tuple[Tensor, Tensor]:
-        """The expectation `(W,)` and an `Estimator`'s gradient of it `(W, context)`."""
+        """The expectation `(W,)` and an `Estimator`'s gradient of it, shaped like `held`."""
         guard: Any = model_errors if self.estimand.model.external else nullcontext
         means, gradients = [], []
         for rows, part in self._chunks(samples):
             with torch.enable_grad():
-                leaf = history[rows].detach().requires_grad_()
-                mean, gradient = estimator(part, leaf, keys[rows], samples), torch.zeros_like(leaf)
+                leaf = held[rows].detach().requires_grad_()
+                mean, gradient = estimator(*part.showing(leaf), keys[rows], samples), torch.zeros_like(leaf)
                 if mean.requires_grad:
                     with guard("in its backward pass"):
                         (gradient,) = torch.autograd.grad(mean.sum(), leaf, materialize_grads=True)
@@ -142,18 +144,18 @@ class Objective:
         return torch.cat(means), torch.cat(gradients)
 
     def _common_samples(
-        self, histories: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme
+        self, versions: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme
     ) -> Iterator[Tensor]:
-        """For each chunk of noise, `(1 or 2, histories, W, S)`: the values, then any log weights."""
-        # A window is run again only where it differs from the history before.
-        runs: list[tuple[Selection, Objective, Tensor]] = [(slice(None), self, histories[0])]
-        for old, new in pairwise(histories):
+        """For each chunk of noise, `(1 or 2, versions, W, S)`: the values, then any log weights."""
+        # A window is run again only where it differs from the version before.
+        runs: list[tuple[Selection, Objective, Tensor]] = [(slice(None), *self.showing(versions[0]))]
+        for old, new in pairwise(versions):
             differs = (old.nan_to_num() != new.nan_to_num()).any(-1).cpu().numpy()
             rows = slice(None) if differs.all() else np.flatnonzero(differs)
-            runs.append((rows, self[rows], new[rows]))
+            runs.append((rows, *self[rows].showing(new[rows])))
         states = [part.encode(history) if len(history) else None for _, part, history in runs]
         for _, noise in self.noise_chunks(keys, samples, scheme):
-            shape = 1 + self.estimand.conditional, len(histories), *noise.shape[:2]
+            shape = 1 + self.estimand.conditional, len(versions), *noise.shape[:2]
             found = noise.new_empty(shape, dtype=torch.float64)
             for index, ((rows, part, history), state) in enumerate(zip(runs, states, strict=True)):
                 found[:, index] = found[:, index - 1]
@@ -165,28 +167,10 @@ class Objective:
 
     @torch.no_grad()
     def estimate(
-        self, histories: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme = PAIRED
+        self, versions: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme = PAIRED
     ) -> Estimates:
-        """The expectation and its interval for each of `histories`, on common random numbers."""
+        """The expectation and its interval for each of some `versions` of the held values, on common random numbers."""
         tally = Tally(group=2 if scheme.reduced else 1)
-        for found in self._common_samples(histories, keys, samples, scheme):
+        for found in self._common_samples(versions, keys, samples, scheme):
             tally.add(*found)
         return tally.estimates()
-
-
-class ExactObjective(Objective):
-    """For a model with no randomness. Each history gets one path, and the result has no sampling error."""
-
-    def noise(self, keys: np.ndarray, samples: int, scheme: Scheme, skip: int = 0) -> Tensor:
-        return self.estimand.like.new_zeros(len(keys), 1, self.estimand.draws)
-
-    def noise_chunks(self, keys: np.ndarray, samples: int, scheme: Scheme) -> Iterator[tuple[slice, Tensor]]:
-        yield slice(0, samples), self.noise(keys, 1, scheme)
-
-    @torch.no_grad()
-    def estimate(
-        self, histories: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme = PAIRED
-    ) -> Estimates:
-        (found,) = self._common_samples(histories, keys, samples, scheme)
-        value = found[0, ..., 0].cpu().numpy()
-        return Estimates(value, value, value, np.zeros_like(value), np.ones_like(value))

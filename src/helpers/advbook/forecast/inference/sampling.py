@@ -15,11 +15,12 @@ from advbook.core.errors import InputError
 from advbook.core.seeds import stream
 from advbook.forecast.inference.estimand import WINDOWS_PER_BATCH, Estimand
 from advbook.forecast.inference.expectation import refuse_collapse, refuse_non_finite
-from advbook.forecast.inference.objective import Objective
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic, ValueAt
+from advbook.forecast.inputs.channels import Covariates
 from advbook.forecast.inputs.windows import Horizon
-from advbook.forecast.models.base import Model, frozen
+from advbook.forecast.models.base import Loader, Model, QuantileModel, frozen
 
 MOST_VALUES = 10**9
 
@@ -54,6 +55,15 @@ class Paths:
         )
 
 
+def _quantile_curves(model: QuantileModel, loader: Loader, horizon: int) -> Paths:
+    parts = []
+    for _, batch in loader.batches(WINDOWS_PER_BATCH, "Forecasting"):
+        parts.append(model.quantiles(model.encode(batch.values, batch))[..., :horizon].cpu().numpy())
+        refuse_non_finite(np.isfinite(parts[-1]).all((1, 2)), batch, "forecast")
+    values, masses = np.concatenate(parts), np.diff([0, *map(np.mean, pairwise(model.levels)), 1])
+    return Paths(values, np.broadcast_to(masses, values.shape[:2]), loader.windows.index)
+
+
 @torch.no_grad()
 @checked
 def sample(
@@ -62,6 +72,7 @@ def sample(
     horizon: Horizon | None = None,
     *,
     given: Observation | None = None,
+    covariates: Covariates | None = None,
     origins: Any = None,
     samples: Count = 1000,
     seed: int = 0,
@@ -69,12 +80,15 @@ def sample(
 ) -> Paths:
     """Draw futures of `horizon` steps, by default the model's. The other arguments are as in `expect`.
 
-    Every path is kept, so more than a billion values are refused.
+    Every path is kept, so more than a billion values are refused. A model that gives quantiles has no paths. Its
+    result holds each level's forecast in their place, weighted so that `quantile` returns the nearest level's.
     """
     model = frozen(model, device)
     horizon = horizon or model.horizon
     estimand = Estimand(model, ValueAt(horizon), given)
-    windows = (loader := estimand.loader(history, origins)).windows
+    windows = (loader := estimand.loader(history, origins, covariates)).windows
+    if isinstance(model, QuantileModel):
+        return _quantile_curves(model, loader, horizon)
     if len(windows) * samples * horizon > MOST_VALUES:
         raise InputError(
             f"{len(windows):,} windows of {samples:,} samples and {horizon} steps are over {MOST_VALUES:,} values. "
@@ -84,7 +98,7 @@ def sample(
     weights = np.zeros((len(windows), samples)) if given else np.broadcast_to(1 / samples, values.shape[:2])
     for place, batch in loader.batches(WINDOWS_PER_BATCH, "Forecasting"):
         keys = stream(batch.keys, seed, "sample")
-        for chunk, paths, log_weight in Objective.of(estimand, batch).clean_paths(keys, samples):
+        for chunk, paths, log_weight in objective_for(estimand, batch).clean_paths(keys, samples):
             values[place, chunk] = drawn = paths[..., :horizon].cpu().numpy()
             refuse_non_finite(np.isfinite(drawn).all((1, 2)), batch, "forecast")
             if (log_weight := estimand.evaluate(paths, batch.values, log_weight)[1]) is not None:
@@ -117,7 +131,7 @@ def summarise(
     for rows, batch in loader.batches(WINDOWS_PER_BATCH, "Forecasting"):
         keys = stream(batch.keys, seed, "sample")
         sums = {s: e.new_zeros(len(counts), len(batch), 1 + len(e)).double() for s, e in limits.items()}
-        for chunk, paths, _ in Objective.of(estimand, batch).clean_paths(keys, counts[-1]):
+        for chunk, paths, _ in objective_for(estimand, batch).clean_paths(keys, counts[-1]):
             for statistic, limit in limits.items():
                 values = statistic(paths, batch.values[:, None])
                 for place, bounds in enumerate(pairwise([0, *counts])):

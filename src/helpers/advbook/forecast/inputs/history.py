@@ -82,6 +82,22 @@ class History:
         negative = self.values < 0
         return np.where(negative.any(0), negative.argmax(0), len(negative))
 
+    def extended(self, steps: int, known: pd.Index | None = None) -> pd.Index:
+        """The times, and `steps` more. Irregular times go on as the `known` ones do, and then by their usual step."""
+        times = self.times
+        if isinstance(times, pd.PeriodIndex):
+            return times.append(pd.period_range(times[-1] + 1, periods=steps))
+        if isinstance(times, pd.DatetimeIndex) and (frequency := pd.DatetimeIndex(times, freq="infer").freq):
+            return times.append(
+                pd.date_range(times[-1], periods=steps + 1, freq=frequency, unit=times.unit)[1:]
+            )
+        if len(times) < 2:
+            raise InputError("The history needs two times or more, to tell the times that follow it.")
+        step = usual_step(times)
+        if known is not None and (times[1:] - times[:-1] != step).any():
+            times = times.append(known[known > times[-1]][:steps])
+        return times.append(times[-1] + step * pd.Index(range(1, len(self.times) + steps - len(times) + 1)))
+
     def name(self, row: int, column: int) -> tuple[str, str]:
         """A cell's series and time, for a message."""
         return f"Series {self.series.tolist()[column]!r}", when(self.times[row])

@@ -1,11 +1,13 @@
 """A window is the last values of one series, up to one origin. Arrays have a row for each window."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated, Any, Self
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field
 from torch import Tensor
 
@@ -18,13 +20,20 @@ from advbook.forecast.inputs.history import History, when
 Context = Annotated[Count, Field(le=100_000)]  # how many values a model reads
 Horizon = Annotated[Count, Field(le=10_000)]  # how many steps it forecasts
 Selection = np.ndarray | slice
+HISTORY = "history"  # the name of a window's own series among its inputs
 
 
 @dataclass(frozen=True, eq=False)
 class Windows:
     """Window `i` is the `context` values of the history's column `columns[i]` that end at position `ends[i]`.
 
-    Indexing selects some of the windows. `by_origin` says whether results name the origin as well as the series.
+    Indexing selects some of the windows.
+
+    Attributes:
+        by_origin: whether results name the origin as well as the series.
+        ahead: how many steps after the origin a window also has, as that of a known covariate does.
+        channels: the windows of the model's other inputs, by name. The first `joint` of them are series.
+        held: the inputs that an attacker may change. A search sees their values side by side.
     """
 
     history: History
@@ -33,12 +42,26 @@ class Windows:
     context: int
     domain: Domain
     by_origin: bool
+    ahead: int = 0
+    channels: Mapping[Hashable, "Windows"] = field(default_factory=dict)
+    joint: int = 0
+    held: tuple[Hashable, ...] = (HISTORY,)
 
     @staticmethod
     def of(frame: pd.DataFrame | pd.Series, origins: Any, context: int, domain: Domain) -> "Windows":
         """The windows that a user's `origins` ask for, checked against the `domain`."""
         history = History.of(frame)
-        columns, ends = _locate(history, origins)
+        return Windows(history, *_locate(history, origins), context, domain, origins is not None).checked()
+
+    def checked(self) -> Self:
+        """These windows, if the `domain` accepts their values up to the origin."""
+        history, columns, ends, context, domain = (
+            self.history,
+            self.columns,
+            self.ends,
+            self.context,
+            self.domain,
+        )
         known = np.isfinite(history.values)
         # Where gaps are not allowed, `history.check` names them. Here only a late start counts.
         present = known if domain.gaps else np.logical_or.accumulate(known)
@@ -53,13 +76,35 @@ class Windows:
         is_end = np.zeros_like(known)
         is_end[ends, columns] = True
         history.check(window_sums(is_end[::-1], context)[::-1] > 0, domain)
-        return Windows(history, columns, ends, context, domain, origins is not None)
+        return self
 
     def __len__(self) -> int:
         return len(self.ends)
 
     def __getitem__(self, rows: Selection) -> Self:
-        return replace(self, columns=self.columns[rows], ends=self.ends[rows])
+        return replace(self, **self._selected(rows))
+
+    def _selected(self, rows: Selection) -> dict[str, Any]:
+        channels = {name: channel[rows] for name, channel in self.channels.items()}
+        return {"columns": self.columns[rows], "ends": self.ends[rows], "channels": channels}
+
+    @property
+    def width(self) -> int:
+        return self.context + self.ahead
+
+    def input(self, name: Hashable) -> "Windows":
+        return self if name == HISTORY else self.channels[name]
+
+    def side_by_side(self, of: Callable[["Windows"], np.ndarray]) -> np.ndarray:
+        """An array `of` each held input, with a column for each of its values, joined."""
+        inputs = map(self.input, self.held)
+        return np.hstack([np.broadcast_to(of(one), (len(self), one.width)) for one in inputs])
+
+    @property
+    def places(self) -> dict[Hashable, slice]:
+        """Each held input's columns in `side_by_side`."""
+        stops = np.cumsum([self.input(name).width for name in self.held]).tolist()
+        return dict(zip(self.held, map(slice, [0, *stops], stops), strict=False))
 
     @cached_property
     def labels(self) -> pd.DataFrame:
@@ -76,7 +121,15 @@ class Windows:
     @property
     def lags(self) -> pd.Index:
         """How many steps before the origin each value of a window lies."""
-        return pd.RangeIndex(self.context - 1, -1, -1, name="lag")
+        return pd.RangeIndex(self.context - 1, -1 - self.ahead, -1, name="lag")
+
+    @cached_property
+    def held_lags(self) -> pd.Index:
+        """The `lags` of the held values, under each input's name unless that is the history alone."""
+        if self.held == (HISTORY,):
+            return self.lags
+        pairs = [(name, lag) for name in self.held for lag in self.input(name).lags]
+        return pd.MultiIndex.from_tuples(pairs, names=["input", "lag"])
 
     @cached_property
     def keys(self) -> np.ndarray:
@@ -108,13 +161,14 @@ class Windows:
         return numbers
 
     def span(self, ahead: int = 0) -> np.ndarray:
-        """The position in the history of each value, and of the `ahead` steps after the origin."""
-        return self.ends[:, None] + np.arange(1 - self.context, 1 + ahead)
+        """The position in the history of each value, and of `ahead` steps more."""
+        return self.ends[:, None] + np.arange(1 - self.context, 1 + self.ahead + ahead)
 
     def exact(self, ahead: int = 0) -> np.ndarray:
-        """The values at `span(ahead)` in float64, with NaN before the history starts."""
-        span = self.span(ahead)
-        return np.where(span < 0, np.nan, self.history.values[span.clip(0), self.columns[:, None]])
+        """The values at `span(ahead)` in float64, with NaN outside the history."""
+        span, values = self.span(ahead), self.history.values
+        inside = span.clip(0, len(values) - 1)
+        return np.where(span == inside, values[inside, self.columns[:, None]], np.nan)
 
     def spread(self) -> np.ndarray:
         """Each window's standard deviation `(W, 1)`, or a stand-in where that is zero.
@@ -135,17 +189,54 @@ class Windows:
         return self.domain.lowest(self.exact(), self.history.first_negative[self.columns] <= self.ends)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Batch(Windows):
-    """Windows with what a model reads of them, in its dtype and on its device."""
+    """Windows with what a model reads of them, in its dtype and on its device.
 
-    values: Tensor  # (W, context): the clean history
-    covariates: dict[str, Tensor]
+    Attributes:
+        values: `(W, context)`, the clean history.
+        inputs: `(W, channels, context + horizon)`, with NaN for what is not known at the origin.
+        features: what the model derived from the times and the series' names, a row for each window.
+    """
 
-    def __getitem__(self, rows: Selection) -> Self:
-        covariates = {name: tensor[rows] for name, tensor in self.covariates.items()}
-        columns, ends = self.columns[rows], self.ends[rows]
-        return replace(self, columns=columns, ends=ends, values=self.values[rows], covariates=covariates)
+    values: Tensor
+    inputs: Tensor
+    features: dict[str, Tensor]
+
+    def _selected(self, rows: Selection) -> dict[str, Any]:
+        features = {name: tensor[rows] for name, tensor in self.features.items()}
+        inputs = self.inputs[rows] if self.channels else self.inputs
+        return super()._selected(rows) | {"values": self.values[rows], "inputs": inputs, "features": features}
+
+    @cached_property
+    def clean(self) -> Tensor:
+        """The held values, side by side."""
+        return (
+            self.values
+            if self.held == (HISTORY,)
+            else self.values.new_tensor(self.side_by_side(Windows.exact))
+        )
+
+    @property
+    def own(self) -> np.ndarray:
+        """For a joint model, the channel of each window's own series."""
+        series = pd.Index(list(self.channels)[: self.joint], tupleize_cols=False)
+        return series.get_indexer(self.history.series[self.columns])
+
+    def showing(self, held: Tensor) -> tuple[Self, Tensor]:
+        """This batch with the `held` values among its `inputs`, and the history that goes with them."""
+        if not self.joint and self.held == (HISTORY,):
+            return self, held
+        history, inputs, names = self.values, self.inputs.clone(), list(self.channels)
+        own = torch.arange(len(self)), self.own if self.joint else 0, slice(self.context)
+        for name, place in self.places.items():
+            if name != HISTORY:
+                inputs[:, names.index(name), : place.stop - place.start] = held[:, place]
+            elif self.joint:
+                inputs[own] = held[:, place]
+            else:
+                history = held[:, place]
+        return replace(self, inputs=inputs), inputs[own] if self.joint else history
 
 
 def check_positive(name: str, value: float | pd.Series) -> None:

@@ -16,7 +16,7 @@ class Incumbents:
     """
 
     def __init__(self, problem: Problem, radii: Sequence[float]) -> None:
-        self.problem, self.radii, values = problem, np.array(radii), problem.batch.values
+        self.problem, self.radii, values = problem, np.array(radii), problem.units
         self._delta = values.new_zeros(len(radii), *values.shape)
         self._gain = np.zeros((len(radii), len(values)))
         self._source = np.zeros(self._gain.shape, int)  # the radius index that holds each incumbent

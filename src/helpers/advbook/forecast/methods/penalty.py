@@ -61,7 +61,7 @@ class Penalty(Settings):
             check("Each of c", weight, Positive)
 
     def search(self, problem: Problem, estimators: Estimators, budgets: tuple[float, ...]) -> Tensor:
-        rows, zero = problem.rows, torch.zeros_like(problem.batch.values)
+        rows, zero = problem.rows, torch.zeros_like(problem.units)
         if (limits := problem.threat.limits).points is not None or limits.keep_total:
             raise InputError(
                 "The penalty method cannot keep to points or keep_total: its optimiser moves all values alike, so "
@@ -85,7 +85,7 @@ class Penalty(Settings):
         if isinstance(estimator, Pathwise):
             estimator = replace(estimator, reduced=False)
         batch, rows = problem.batch, np.tile(problem.rows, len(self.c))
-        delta = torch.zeros_like(batch.values[rows])
+        delta = torch.zeros_like(problem.units[rows])
         c, distance = map(delta.new_tensor, (np.repeat(self.c, len(batch)), problem.distance[rows]))
         scale = _scale(problem)[rows] if self.per_scale else 1
         optimizer = _OPTIMIZERS[self.optimizer]([delta], lr=self.learning_rate)

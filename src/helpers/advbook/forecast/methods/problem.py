@@ -1,7 +1,7 @@
 """Equation 9 for a batch of windows, as a search method sees it.
 
-A method works on perturbations `(rows, context)` in the budget's units, where `rows` are positions in the batch.
-It gets stochastic gradients to follow, and one fixed set of samples on which to compare candidates.
+A method works on perturbations `(rows, width)` of the held values, in the budget's units. `rows` are positions in
+the batch. It gets stochastic gradients to follow, and one fixed set of samples on which to compare candidates.
 """
 
 import copy
@@ -44,12 +44,12 @@ class Problem:
         self.ball, self.constrained = threat.norm.ball, threat.limits.constrain_the_ball
         self.units, self.floor = map(self.batch.values.new_tensor, (threat.units, threat.floor))
         self.rows, self.responded = np.arange(len(targets)), np.ones(len(targets), bool)
-        clean = self._compare(self.rows, self.batch.values, samples)
+        clean = self._compare(self.rows, self.batch.clean, samples)
         refuse_unreliable(clean, objective, 2 * samples)
         self.clean = self._rough_clean = clean.mean[0]
         self._rough = self.estimand.controlled and self.estimand.sampling.random and samples > _ROUGH_SAMPLES
         if self._rough:
-            self._rough_clean = self._compare(self.rows, self.batch.values, _ROUGH_SAMPLES).mean[0]
+            self._rough_clean = self._compare(self.rows, self.batch.clean, _ROUGH_SAMPLES).mean[0]
         self.side, self.distance = np.where(targets < self.clean, -1.0, 1.0), np.abs(targets - self.clean)
 
     def unconstrained(self) -> "Problem":
@@ -89,23 +89,23 @@ class Problem:
         """`gradient` without the parts that push a value that is on its floor further down."""
         return gradient.masked_fill((delta <= self.floor[rows]) & (gradient < 0), 0)
 
-    def _history(self, rows: np.ndarray, delta: Tensor, discretised: bool = True) -> Tensor:
+    def _held(self, rows: np.ndarray, delta: Tensor, discretised: bool = True) -> Tensor:
         if discretised and self.constrained:
             delta = self.region[rows].discretised(delta)
         if self.estimand.model.external:  # it may test a value for equality
             return self.threat.probe(rows, delta.to(self.units))
-        return torch.addcmul(self.batch.values[rows], delta, self.units[rows])
+        return torch.addcmul(self.batch.clean[rows], delta, self.units[rows])
 
-    def _compare(self, rows: np.ndarray, history: Tensor, samples: int) -> Estimates:
+    def _compare(self, rows: np.ndarray, held: Tensor, samples: int) -> Estimates:
         keys = stream(self.batch.keys[rows], self.seed, "compare")
-        return self.objective[rows].estimate([history], keys, samples, STRATIFIED)
+        return self.objective[rows].estimate([held], keys, samples, STRATIFIED)
 
     def gradient(
         self, estimator: Estimator, rows: np.ndarray, delta: Tensor, samples: int, *step: object
     ) -> tuple[Tensor, Tensor]:
         """The gain `(rows,)` and its gradient in the budget's units, on samples of this `step` alone."""
         keys = stream(self.batch.keys[rows], self.seed, "search", *step)
-        mean, gradient = self.objective[rows].gradient(estimator, self._history(rows, delta), keys, samples)
+        mean, gradient = self.objective[rows].gradient(estimator, self._held(rows, delta), keys, samples)
         side = mean.new_tensor(self.side[rows])
         gradient = (gradient * self.units[rows] * side[:, None]).nan_to_num_(0, 0, 0)
         return side * (mean - mean.new_tensor(self.clean[rows])), gradient
@@ -113,11 +113,11 @@ class Problem:
     def value(self, rows: np.ndarray, delta: Tensor, samples: int, *step: object) -> Tensor:
         """The statistic, signed toward the target, on samples of this `step` alone. `delta` need not be allowed."""
         keys = stream(self.batch.keys[rows], self.seed, "search", *step)
-        mean = self.objective[rows].value(self._history(rows, delta, discretised=False), keys, samples)
+        mean = self.objective[rows].value(self._held(rows, delta, discretised=False), keys, samples)
         return (mean * mean.new_tensor(self.side[rows])).nan_to_num(-np.inf, -np.inf, -np.inf)
 
     def _gain(self, rows: np.ndarray, delta: Tensor, samples: int, clean: np.ndarray) -> np.ndarray:
-        found = self._compare(rows, self._history(rows, delta), samples)
+        found = self._compare(rows, self._held(rows, delta), samples)
         reliable = np.isfinite(found.mean[0])
         if self.estimand.conditional:
             reliable &= found.effective_samples[0] >= LEAST_EFFECTIVE_SAMPLES

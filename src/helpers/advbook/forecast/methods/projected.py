@@ -24,7 +24,7 @@ class Projected(Settings):
     """PGD at rising radii, warm-started from the solutions at neighbouring radii, from zero and from ramps.
 
     A window that meets its target is dropped. On a model that others wrote, a search by queries then tries to
-    beat the result.
+    beat the result. On Chronos, which is smooth, it does so only with an `effort` above 1.
 
     Attributes:
         steps: about how many for each radius at which the gain is not linear. By default 64, and 32 for a model
@@ -50,13 +50,14 @@ class Projected(Settings):
             clean_samples = settings.clean_samples * samples
             _, clean = problem.gradient(estimator, problem.rows, zero, clean_samples, "clean")
             sources.append(Gradients(estimator, samples, clean))
-        if not model.external:
+        trusted = not model.external or (model.smooth and self.effort == 1)
+        if trusted:
             problem.refuse_zero_gradient(estimators, [source.clean for source in sources])
         found = continuation(problem.unconstrained(), sources, budgets, settings)
         if problem.constrained:
             found = constrained(problem, sources, budgets, settings, found)
         effort = max(settings.steps / usual.steps, 1)
-        return challenge(problem, budgets, found, effort) if model.external else found
+        return found if trusted else challenge(problem, budgets, found, effort)
 
 
 def _reads_changes(model: Model) -> bool:

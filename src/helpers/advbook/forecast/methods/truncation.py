@@ -39,7 +39,12 @@ def truncated(problem: Problem, settings: SearchSettings) -> Problem:
     old ones, so those problems too come back as they are.
     """
     model, batch = problem.estimand.model, problem.batch
-    if type(model) is not Forecaster or not isinstance(model.preprocessing, Returns) or model.covariates:
+    if (
+        type(model) is not Forecaster
+        or not isinstance(model.preprocessing, Returns)
+        or model.covariates
+        or batch.channels
+    ):
         return problem
     if model.architecture.network != "lstm" or model.context < settings.least_truncated:
         return problem

@@ -4,11 +4,12 @@ Shapes: `W` windows, `S` samples of each, `H` steps ahead.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from itertools import chain
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -16,12 +17,13 @@ from advbook.core.checks import checked
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError
 from advbook.core.progress import progress
+from advbook.forecast.inputs.channels import Inputs
 from advbook.forecast.inputs.domains import Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, Context, Horizon, Selection, Windows
 
 M = TypeVar("M", bound="Model")
-Covariates = Callable[[Windows], dict[str, Tensor]]
+Features = Callable[[Windows], dict[str, Tensor]]
 
 
 @dataclass(frozen=True)
@@ -57,8 +59,10 @@ class Model(nn.Module):
         horizon: how many steps it forecasts by default.
     """
 
+    inputs = Inputs()
     differentiable = True
     external = True  # others wrote it, so an attack may not trust its gradient
+    smooth = False  # unless its architecture is known to have no dead zone, step or blocked gradient
 
     @checked
     def __init__(self, context: Context, horizon: Horizon) -> None:
@@ -74,8 +78,8 @@ class Model(nn.Module):
     def sampling(self) -> Sampling:
         return Sampling()
 
-    def prepare(self, history: History, horizon: int) -> Covariates:
-        """Refuse a `history` that the model cannot forecast. Return what gives its windows their covariates."""
+    def prepare(self, history: History, horizon: int) -> Features:
+        """Refuse a `history` that the model cannot forecast. Return what gives its windows their features."""
         return lambda windows: {}
 
     def encode(self, history: Tensor, batch: Batch) -> Any:
@@ -99,6 +103,41 @@ class Model(nn.Module):
                 module.dropout = 0.0
                 module.train().flatten_parameters()
         return private
+
+
+class QuantileModel(Model):
+    """A model that gives quantiles of each step at its rising `levels`, and no joint distribution.
+
+    Its one path is the median forecast. A point forecast has the one level 0.5.
+    """
+
+    levels: tuple[float, ...]
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(random=False)
+
+    def quantiles(self, state: Any) -> Tensor:
+        """The forecasts `(W, levels, H)`."""
+        raise NotImplementedError
+
+    def at(self, state: Any, levels: Sequence[float]) -> Tensor:
+        """The forecasts `(W, len(levels), H)`, interpolated between the model's own levels."""
+        if outside := [
+            level for level in levels if not self.levels[0] - 1e-9 <= level <= self.levels[-1] + 1e-9
+        ]:
+            raise InputError(
+                f"The model gives the quantiles {self.levels[0]:g} to {self.levels[-1]:g}, and not {outside[0]:g}."
+            )
+        forecasts, places = (
+            self.quantiles(state),
+            np.interp(levels, self.levels, range(len(self.levels))).round(9),
+        )
+        below, above = (forecasts[:, rounded(places).astype(int)] for rounded in (np.floor, np.ceil))
+        return torch.lerp(below, above, forecasts.new_tensor(places % 1)[:, None])
+
+    def simulate(self, state: Any, noise: Tensor) -> Tensor:
+        return self.at(state, [0.5])
 
 
 @runtime_checkable
@@ -129,15 +168,16 @@ def frozen(model: M, device: str | torch.device) -> M:
 
 def like(model: Model) -> Tensor:
     """A tensor with the model's dtype and device."""
-    return next(tensor for tensor in chain(model.parameters(), model.buffers()) if tensor.is_floating_point())
+    tensors = chain(model.buffers(recurse=False), model.parameters(), model.buffers())
+    return next(tensor for tensor in tensors if tensor.is_floating_point())
 
 
 class Loader:
     """It turns `windows` into batches for a model that is to forecast `horizon` steps. Indexing gives one."""
 
     def __init__(self, model: Model, windows: Windows, horizon: int) -> None:
-        self.windows, self._like = windows, like(model)
-        self._covariates = model.prepare(windows.history, horizon)
+        self.windows, self._horizon, self._like = windows, horizon, like(model)
+        self._features = model.prepare(windows.history, horizon)
 
     def __len__(self) -> int:
         return len(self.windows)
@@ -145,7 +185,11 @@ class Loader:
     def __getitem__(self, rows: Selection) -> Batch:
         part = self.windows[rows]
         shared = {field.name: getattr(part, field.name) for field in fields(Windows)}
-        return Batch(**shared, values=self._like.new_tensor(part.exact()), covariates=self._covariates(part))
+        channels = np.full((len(part), len(part.channels), part.context + self._horizon), np.nan)
+        for place, channel in enumerate(part.channels.values()):
+            channels[:, place, : channel.width] = channel.exact()
+        values, inputs = map(self._like.new_tensor, (part.exact(), channels))
+        return Batch(**shared, values=values, inputs=inputs, features=self._features(part))
 
     def batches(self, size: int, description: str) -> Iterator[tuple[slice, Batch]]:
         """All windows in order, at most `size` at a time and under a progress bar, with each batch's place."""

@@ -17,7 +17,7 @@ from advbook.forecast.inputs.domains import Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch
 from advbook.forecast.models.architecture import Architecture
-from advbook.forecast.models.base import Covariates, Model, Sampling, like
+from advbook.forecast.models.base import Features, Model, Sampling, like
 from advbook.forecast.models.calendar import Calendar
 from advbook.forecast.models.fused.lstm import fastest
 from advbook.forecast.models.likelihoods import LIKELIHOODS, LINKS
@@ -80,7 +80,7 @@ class Forecaster(Model):
         private.network = fastest(private.network)
         return private
 
-    def prepare(self, history: History, horizon: int) -> Covariates:
+    def prepare(self, history: History, horizon: int) -> Features:
         if hasattr(self.preprocessing, "floor"):
             history.check_units(float(self.preprocessing.floor))
         if self.covariates is None:
@@ -111,7 +111,7 @@ class Forecaster(Model):
         """Covariates from the first of a history's `inputs` on. Each input goes with the next step's."""
         if self.covariates is None:
             return None
-        clock, identity = batch.covariates["clock"], batch.covariates["identity"]
+        clock, identity = batch.features["clock"], batch.features["identity"]
         return self.covariates(clock[:, self.context + 1 - inputs :], identity)
 
     def encode(self, history: Tensor, batch: Batch) -> State:

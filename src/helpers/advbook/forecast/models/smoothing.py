@@ -14,7 +14,7 @@ from advbook.core.errors import InputError
 from advbook.forecast.inputs.domains import PRICES, Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, check_positive
-from advbook.forecast.models.base import Covariates, Model, Sampling, like
+from advbook.forecast.models.base import Features, Model, Sampling, like
 from advbook.forecast.models.likelihoods import normal_quantile
 
 
@@ -33,7 +33,8 @@ class Smoothed(Model):
     the last price as it was given.
 
     Args:
-        model: any forecaster. One that was hardened with the same noise loses less of its quality.
+        model: any forecaster but a joint one. Of one that gives quantiles, the median is smoothed.
+            One that was hardened with the same noise loses less of its quality.
         sigma: the noise's standard deviation: a number, or a Series by series. For a model of prices or loads
             the noise is added to the logarithm, so 0.02 is about 2%. For any other it is in the data's units.
         log: add the noise to the logarithm for any model.
@@ -45,10 +46,16 @@ class Smoothed(Model):
             raise InputError(
                 f"Smoothed needs a forecaster that is not yet smoothed, not a {type(model).__name__}."
             )
+        if model.inputs.joint:
+            raise InputError(
+                "Smoothed adds noise to one series at a time, so it cannot defend a joint model."
+            )
         super().__init__(model.context, model.horizon)
         check_positive("sigma", sigma)
+        self.register_buffer("example", like(model).new_zeros(()), persistent=False)
         self.model, self.sigma, self.log = model, sigma, log or model.domain.proportional
-        self.differentiable, self.external = model.differentiable, model.external
+        self.inputs, self.differentiable = model.inputs, model.differentiable
+        self.external, self.smooth = model.external, model.smooth
 
     @property
     def domain(self) -> Domain:
@@ -65,8 +72,8 @@ class Smoothed(Model):
             floats_per_step=inner.floats_per_step,
         )
 
-    def prepare(self, history: History, horizon: int) -> Covariates:
-        inner, new = self.model.prepare(history, horizon), like(self).new_tensor
+    def prepare(self, history: History, horizon: int) -> Features:
+        inner, new = self.model.prepare(history, horizon), like(self.model).new_tensor
         return lambda windows: inner(windows) | {"sigma": new(windows.each("sigma", self.sigma))}
 
     def frozen(self, device: str | torch.device) -> "Smoothed":
@@ -82,7 +89,7 @@ class Smoothed(Model):
         self, simulate: Callable[[Any, Tensor], Tensor], state: tuple[Tensor, Batch], u: Tensor
     ) -> Tensor:
         (history, batch), (windows, samples) = state, u.shape[:2]
-        noise = normal_quantile(u[..., -history.shape[1] :]) * batch.covariates["sigma"][:, None, None]
+        noise = normal_quantile(u[..., -history.shape[1] :]) * batch.features["sigma"][:, None, None]
         noisy = with_noise(history[:, None], noise, self.domain, self.log)
         encoded = self.model.encode(noisy.flatten(0, 1), batch[np.repeat(np.arange(windows), samples)])
         own = self.model.sampling.noise(u[..., : self.horizon].flatten(0, 1)[:, None])

@@ -1,6 +1,6 @@
 """What a realistic attacker may do besides keeping to the budget."""
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,13 +18,13 @@ class Limits(Settings):
     """What an attacker must keep to besides its budget. Any may be given together, and each holds for every window.
 
     Attributes:
-        last: only this many values up to the origin may change.
+        last: only this many values up to the origin may change, and so none of a covariate's future.
         mask: only the values marked `True` may change: a DataFrame of times by series, a Series by time, or a
             list with a mark for each value that the model reads, oldest first.
         points: at most this many values change.
         cap: no value changes by more than this, in the budget's units. Under a relative norm, 0.01 is 1%.
         tick: every change is a whole multiple of this, in the data's units, so 1 keeps counts whole. A number,
-            or a Series by series.
+            a Series by series, or a dict of those for each input in `perturb`.
         keep_total: the sum of the values that the model reads stays the same.
     """
 
@@ -32,7 +32,7 @@ class Limits(Settings):
     mask: pd.DataFrame | pd.Series | Sequence[bool] | np.ndarray | None = None
     points: Count | None = None
     cap: Positive | None = None
-    tick: float | pd.Series | None = None
+    tick: float | pd.Series | Mapping[Hashable, float | pd.Series] | None = None
     keep_total: Flag = False
 
     def __post_init__(self) -> None:
@@ -43,7 +43,8 @@ class Limits(Settings):
                     f"With {name}=1 and keep_total nothing can change: a total needs two values."
                 )
         if self.tick is not None:
-            check_positive("tick", self.tick)
+            for tick in self.tick.values() if isinstance(self.tick, Mapping) else [self.tick]:
+                check_positive("tick", tick)
         if self.mask is not None:
             marks = np.asarray(self.mask, object if isinstance(self.mask, Sequence) else None)
             if not marks.ndim or pd.api.types.infer_dtype(marks.ravel(), skipna=False) != "boolean":
@@ -61,16 +62,26 @@ class Limits(Settings):
 
     def changeable(self, windows: Windows) -> np.ndarray:
         """Which values `last` and `mask` leave to the attacker."""
-        recent = np.asarray(windows.lags < (self.last or windows.context))
-        return np.broadcast_to(recent & self._marks(windows), (len(windows), windows.context))
+        recent = True if self.last is None else np.isin(windows.lags, range(min(self.last, windows.context)))
+        return np.broadcast_to(recent & self._marks(windows), (len(windows), windows.width))
+
+    def ticks(self, windows: Windows) -> np.ndarray | None:
+        """The tick of each held value."""
+        if self.tick is None:
+            return None
+        ticks = self.tick if isinstance(self.tick, Mapping) else dict.fromkeys(windows.held, self.tick)
+        if set(ticks) != set(windows.held):
+            raise InputError(f"tick names {list(ticks)}, and the attacker holds {list(windows.held)}.")
+        parts = ((windows.input(name), ticks[name]) for name in windows.held)
+        return np.hstack([one.each("tick", tick)[:, None].repeat(one.width, 1) for one, tick in parts])
 
     def _marks(self, windows: Windows) -> np.ndarray | bool:
         if self.mask is None:
             return True
         if not isinstance(self.mask, pd.DataFrame | pd.Series):
-            if np.shape(self.mask) != (windows.context,):
+            if np.shape(self.mask) != (windows.width,):
                 raise InputError(
-                    f"mask has the shape {np.shape(self.mask)}, and the model reads {windows.context} values. Give "
+                    f"mask has the shape {np.shape(self.mask)}, and the model reads {windows.width} values. Give "
                     "a mark for each of those, or a Series or DataFrame with the history's times."
                 )
             return np.asarray(self.mask, bool)
@@ -83,7 +94,7 @@ class Limits(Settings):
         # A missing mark is not taken as False: a mask that misses the history would make any model look robust.
         if (columns < 0).any():
             raise InputError(f"mask has no column for {windows.first(columns < 0)}.")
-        if (absent := (times < 0) & (span >= 0)).any():
+        if (absent := (times < 0) & (span >= 0) & ((windows.lags >= 0) | ~np.isnan(windows.exact()))).any():
             raise InputError(
                 f"mask has no row for {when(history.times[span[absent][0]])}, which the model reads."
             )

@@ -16,6 +16,7 @@ from advbook.core.tasks.runner import Tables, Task
 from advbook.forecast.inference.estimand import Estimand
 from advbook.forecast.inference.estimators import Pathwise
 from advbook.forecast.inference.objective import Objective, normalised
+from advbook.forecast.inference.objectives import objective_for
 from advbook.forecast.inference.observations import Observation
 from advbook.forecast.inference.statistics import Statistic
 from advbook.forecast.methods.problem import Problem
@@ -87,7 +88,7 @@ def _raising(model: forecast.Forecaster, history: pd.DataFrame, run: Run) -> Pro
     batch = estimand.loader(history, None)[:]
     targets = forecast.expect(model, history, GAIN, **run.options)["mean"].to_numpy() + MARGIN
     return Problem(
-        Objective.of(estimand, batch), ThreatModel.of(batch, "relative_l2"), targets, 256, run.seed
+        objective_for(estimand, batch), ThreatModel.of(batch, "relative_l2"), targets, 256, run.seed
     )
 
 

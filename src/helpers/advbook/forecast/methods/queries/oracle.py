@@ -67,7 +67,7 @@ class Oracle:
         self.movable = (problem.units[row] > 0).nonzero()[:, 0].cpu().numpy()
         self._low, self._high, self._units, self.readings = (
             part[row].double().cpu().numpy()[self.movable]
-            for part in (problem.region.low, problem.region.high, problem.units, problem.batch.values)
+            for part in (problem.region.low, problem.region.high, problem.units, problem.batch.clean)
         )
         self.euclidean, self.width = isinstance(problem.ball, L2), len(self.movable)
         self.rng = np.random.default_rng(stream(problem.batch.keys[[row]], problem.seed, "queries"))
