@@ -94,6 +94,17 @@ def test_the_seed_decides_and_the_callers_state_is_untouched(loans):
     assert rows.equals(loans.rows)
 
 
+def test_a_module_that_changes_with_its_mode_is_changed_back(loans):
+    class Merging(torch.nn.Sequential):
+        def train(self, mode=True):
+            self.merged = not mode
+            return super().train(mode)
+
+    model, labels = Merging(copy.deepcopy(loans.model)).train(), loans.labels.map(loans.model.classes_.index)
+    tabular.attack(model, loans.rows, labels, loans.schema, 0.3, method=SHORT)
+    assert not model.merged
+
+
 @pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_gradients_work_where_the_caller_turned_them_off(loans, mode):
     schema = tabular.Schema(**loans.schema.to_dict())

@@ -13,6 +13,20 @@ from advbook.audits.confirmation import Round
 SUMMARY_VERSION = 1
 
 
+class Audit:
+    """What both audits' results do alike."""
+
+    verdict: Any
+
+    def __repr__(self) -> str:
+        return self.verdict
+
+    def __bool__(self) -> bool:
+        raise TypeError(
+            "An audit is neither true nor false, so that an assert cannot pass by mistake. Read passed."
+        )
+
+
 def counted(number: int, noun: str) -> str:
     """Such as "1 row" or "1,200 rows"."""
     return f"{number:,} {noun}{'s' * (number != 1)}"

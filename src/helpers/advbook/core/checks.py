@@ -40,13 +40,14 @@ def _adapter(rule: Any) -> TypeAdapter:
 
 def check(name: str, value: Any, rule: Any) -> Any:
     """`value`, if it meets `rule`: a type such as `Count`, a `Literal` or a class. Otherwise an `InputError`."""
+    plain = value.item() if isinstance(value, np.generic) else value
     try:
-        return _adapter(rule).validate_python(
-            value.item() if isinstance(value, np.generic) else value, strict=True
-        )
+        return _adapter(rule).validate_python(plain, strict=True)
     except ValidationError as error:
-        first, *others = (fault["msg"].removeprefix("Input should ") for fault in error.errors())
-        needs = " or ".join(dict.fromkeys([first, *others])).replace("a valid integer", "a whole number")
+        faults = (
+            fault["msg"].partition(" should ")[2] or f"be valid ({fault['msg']})" for fault in error.errors()
+        )
+        needs = " or ".join(dict.fromkeys(faults)).replace("a valid integer", "a whole number")
         raise InputError(f"{name} must {needs.replace('a valid ', 'a ')}, not {value!r:.200}.") from None
 
 

@@ -148,3 +148,8 @@ def test_rare_jumps_are_not_taken_for_a_quiet_model(seed):
     assert not audit_forecaster(
         SALES, seed=seed, model=model, threshold=0.02, epsilons=[1], queries=200
     ).passed
+
+
+def test_asserting_the_audit_itself_is_an_error():
+    with pytest.raises(TypeError, match="Read passed"):
+        assert audit_forecaster(SALES, model=MEAN, threshold=1e-6, epsilons=[1])

@@ -84,15 +84,16 @@ def test_an_attack_on_chronos2_follows_its_pipelines_gradient_and_replays(chrono
         forecast.from_chronos(chronos2, 48, 20, joint),
         pd.MultiIndex.from_tuples([("C0", HOURS[71])]),
     )
+    budget = 0.01 if perturb == "history" else 0.1 if perturb == "heat" else 3
     options = {"covariates": {"heat": HEAT}, "perturb": perturb, "origins": origins}
     result = forecast.attack(
-        model, GAPPED, forecast.Total(20), direction="up", epsilons=[0.01], norm="absolute_l2", **options
+        model, GAPPED, forecast.Total(20), direction="up", epsilons=[budget], norm="absolute_l2", **options
     )
-    history, heat = result.adversarial(0.01), result.adversarial(0.01, covariate="heat")
+    history, heat = result.adversarial(budget), result.adversarial(budget, covariate="heat")
     replay = total_of(chronos2, history if joint else history["C0"], heat if joint else heat["C0"])[0]
     assert replay == pytest.approx(result.table["attacked"].item(), rel=1e-5)
     gradient = forecast.gradient(model, GAPPED, forecast.Total(20), **options).to_numpy()
-    assert result.table["shift"].item() == pytest.approx(0.01 * np.linalg.norm(gradient), rel=0.1)
+    assert result.table["shift"].item() == pytest.approx(budget * np.linalg.norm(gradient), rel=0.1)
 
 
 def test_a_saved_folder_loads_and_a_model_that_cannot_be_had_is_named(bolt, tmp_path):

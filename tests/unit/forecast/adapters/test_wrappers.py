@@ -237,3 +237,12 @@ def test_a_real_lstm_passes_the_gradient_check_and_gets_the_same_attack_through_
         forecast.attack(m, history, forecast.CumulativeReturn(10), **options).table for m in (model, wrapped)
     )
     assert theirs["shift"].mean() == pytest.approx(ours["shift"].mean(), rel=0.05)
+
+
+def test_noise_that_rounding_swallows_certifies_nothing():
+    model = forecast.TorchForecaster(
+        lambda x, noise: (x[:, -1] - 2.0**24)[:, None, None].expand_as(noise), 2, 1
+    )
+    history, options = pd.Series([2.0**24 + 0.99] * 2), {"epsilons": [0, 0.05], "norm": "absolute_l2"}
+    table = forecast.certify(forecast.Smoothed(model, 0.05), history, forecast.Total(1), **options)
+    assert table["high"].tolist() == [0, np.inf]  # 0.05 more would round up to 2

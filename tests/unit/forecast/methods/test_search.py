@@ -163,3 +163,22 @@ def test_plain_pgd_refuses_a_gradient_that_is_zero_or_masked():
     )
     with pytest.raises(InputError, match="disagrees with finite differences"):
         forecast.attack(masked, HISTORY, forecast.Total(1), **options)
+
+
+def test_plain_pgd_chooses_its_points_under_l_infinity():
+    options = {
+        "direction": "up",
+        "epsilons": [0.5],
+        "norm": "absolute_linf",
+        "limits": forecast.Limits(points=1),
+    }
+    table = forecast.attack(linear(), levels(), forecast.ValueAt(1), method="pgd", **options).table
+    assert table["shift"].item() == pytest.approx(0.5 * 0.9, rel=1e-3)
+
+
+@pytest.mark.parametrize(
+    "setting", [{"ramp_lengths": ()}, {"escape_steps": (1,)}, {"linear": np.nan}, {"refine": 3}]
+)
+def test_a_search_setting_that_cannot_be_used_is_named(setting):
+    with pytest.raises(InputError, match=f"^{next(iter(setting))} must"):
+        forecast.SearchSettings(**setting)

@@ -1,13 +1,17 @@
 """What the model contract promises: shared weights, and one path for a model with no randomness."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
+from torch import nn
+from torch.nn.utils import prune
 
 from advbook import forecast
 from advbook.forecast.inputs.domains import NUMBERS
 from advbook.forecast.models.base import Sampling, frozen
-from toy_models import levels
+from toy_models import levels, untrained
 
 
 class Level(forecast.Model):
@@ -39,9 +43,61 @@ def test_a_model_with_no_randomness_draws_one_path_and_has_no_sampling_error(met
 
 
 def test_a_frozen_model_shares_the_weights_and_leaves_their_owner_trainable():
-    model = forecast.TorchForecaster(torch.nn.Bilinear(6, 2, 2), 6, 2).train()
+    model = untrained(network="tcn").train()
     for private in (frozen(model, "cpu"), frozen(forecast.Smoothed(model, 0.1), "cpu")):
         for ours, theirs in zip(private.parameters(), model.parameters(), strict=True):
             assert ours.data_ptr() == theirs.data_ptr()
             assert theirs.requires_grad and not ours.requires_grad
-    assert model.function.training
+    assert model.network.training
+
+
+class Sum(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = nn.Linear(6, 1, bias=False)
+        nn.init.ones_(self.layer.weight)
+
+    def forward(self, history, noise):
+        return self.layer(history)[..., None] + noise
+
+
+class Merging(Sum):
+    """As LoRA does, it adds to its weights when it enters eval mode."""
+
+    def train(self, mode=True):
+        self.layer.weight.data += self.training - mode
+        return super().train(mode)
+
+
+def changed(change):
+    change((module := Sum()).layer)
+    return module
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+@pytest.mark.parametrize(
+    ("make", "weight"),
+    [
+        (Merging, 2),
+        (lambda: changed(nn.utils.weight_norm), 1),
+        (lambda: changed(lambda layer: prune.identity(layer, "weight")), 1),
+        (lambda: torch.jit.trace(Sum(), (torch.ones(1, 6), torch.ones(1, 1, 2))), 1),
+        (lambda: Sum().bfloat16(), 1),
+        (lambda: Sum().half(), 1),
+    ],
+    ids=["merging", "weight norm", "pruned", "traced", "bfloat16", "float16"],
+)
+def test_a_users_module_is_attacked_alike_each_time_and_left_as_it_was(make, weight):
+    module, options = make(), {"direction": "up", "epsilons": [2], "norm": "absolute_linf"}
+    before, model = copy.deepcopy(module.state_dict()), forecast.TorchForecaster(module, 6, 2)
+    for _ in range(2):
+        table = forecast.attack(model, levels(), forecast.ValueAt(1), **options).table
+        assert table["shift"].item() == pytest.approx(12 * weight, rel=0.02)
+    torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+
+
+def test_dropout_on_an_lstms_weights_stays_off():
+    lstm = nn.LSTM(1, 2)
+    nn.utils.parametrize.register_parametrization(lstm, "weight_hh_l0", nn.Dropout(0.5))
+    private = frozen(forecast.TorchForecaster(lstm, 6, 2), "cpu").function
+    assert torch.equal(private.weight_hh_l0, lstm.eval().weight_hh_l0)

@@ -22,6 +22,7 @@ from advbook.audits.classifier.reach import is_out_of_reach, least_budgets, try_
 from advbook.audits.confirmation import Round
 from advbook.audits.loading import load_named
 from advbook.audits.parameters import Seed, checked_budget, checked_curve, chosen_defences, file_options
+from advbook.audits.report import Audit
 from advbook.core.checks import Count, Finite, Fraction, Positive, checked
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError
@@ -39,7 +40,7 @@ HELD_OUT, LEAST_ROWS, LEAST_OF_A_CLASS = 0.25, 20, 4
 ROWS_WITH_GRADIENTS, ROWS_WITHOUT, ROWS_WITH_PROOFS = 1000, 400, 100
 
 
-class ClassifierAudit(Findings):
+class ClassifierAudit(Audit, Findings):
     """What `audit_classifier` returns.
 
     Attributes:
@@ -57,9 +58,6 @@ class ClassifierAudit(Findings):
     def summary(self) -> dict[str, Any]:
         return words.summary(self)
 
-    def __repr__(self) -> str:
-        return self.verdict
-
 
 @checked
 def audit_classifier(
@@ -74,7 +72,7 @@ def audit_classifier(
     defences: str | Sequence[str] | None = None,
     schema: str | Path | tabular.Schema | None = None,
     cutoff: Fraction | None = None,
-    ignore: Name | None = None,
+    ignore: Name | list[str] | None = None,
     only_class: Name | None = None,
     rows: Count | None = None,
     effort: Effort = 1,
@@ -106,7 +104,7 @@ def audit_classifier(
     if proof_seconds and norm != "linf":
         raise InputError("Proofs are for the L-infinity norm: set norm to linf, or leave proof_seconds out.")
     file = file_options(data, sheet=sheet, decimal=decimal, encoding=encoding)
-    model = _model(model, seed)
+    model, ignore = _model(model, seed), ",".join(ignore) if isinstance(ignore, list) else ignore
     if data is not None:
         dataset = dataset_of(data, target, schema, model, ignore, **file)
         if dataset.draft:
@@ -189,8 +187,8 @@ def _model(model: Any, seed: int) -> Any:
             model = load_named(model)
     if model is not None and not callable(model) and not takes_frames(model):
         raise InputError(
-            "model must be module:function, and give an object with predict_proba or decision_function, or "
-            f"a function from a tensor to logits, not {type(model).__name__}."
+            "model must have predict_proba or decision_function, be a function from a tensor to logits, or be the text "
+            f"module:function that returns one of those, not {type(model).__name__}."
         )
     return model
 

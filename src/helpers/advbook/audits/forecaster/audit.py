@@ -15,7 +15,7 @@ from advbook.audits.forecaster.series import history_of
 from advbook.audits.forecaster.setup import Setup
 from advbook.audits.forecaster.verdict import verdict
 from advbook.audits.parameters import Seed, checked_budget, checked_curve, file_options
-from advbook.audits.report import summary_of
+from advbook.audits.report import Audit, summary_of
 from advbook.core.checks import Positive, checked
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError
@@ -27,7 +27,7 @@ Horizon = Annotated[int, Field(ge=1, le=200)]
 QueryBudget = Annotated[int, Field(ge=LEAST_QUERIES, le=100_000)]
 
 
-class ForecasterAudit(Findings):
+class ForecasterAudit(Audit, Findings):
     """What `audit_forecaster` returns. In its tables, `moved` is a shift in the threshold's unit.
 
     Attributes:
@@ -72,9 +72,6 @@ class ForecasterAudit(Findings):
             defences=self.defences.compared.drop(columns="data", errors="ignore"),
             seed=setup.options["seed"],
         )
-
-    def __repr__(self) -> str:
-        return self.verdict
 
 
 @checked

@@ -39,9 +39,8 @@ def _victim(model: Any, history: pd.DataFrame, horizon: int, **options: Any) -> 
         return forecast.from_gluonts(model)
     if not isinstance(model, forecast.Model):
         raise InputError(
-            f"model is of type {type(model).__name__}. Name a .safetensors file, or a module:function "
-            "that returns a forecaster of forecast.fit, a GluonTS predictor, "
-            "or your own wrapped as forecast.TorchForecaster or forecast.SampleFunction."
+            f"model is of type {type(model).__name__}. Give a forecaster of advbook.forecast, such as your own in a "
+            "TorchForecaster, or a GluonTS predictor. As text, name a .safetensors file or a module:function."
         )
     return model
 

@@ -29,7 +29,8 @@ def _as_paths(returned: Any) -> Tensor:
 
 
 class _Wrapper(Model):
-    example: Tensor  # of the dtype and the device that the function works in
+    example: Tensor  # of the device that the function works on, and of its dtype or float32 if that is wider
+    shares_weights = False  # a module may write to them, as LoRA does when it enters eval mode
 
     def __init__(
         self, function: Callable[..., Any], context: int, horizon: int, gaps: bool, inputs: Inputs
@@ -117,8 +118,15 @@ class TorchForecaster(_Wrapper):
     ) -> None:
         super().__init__(function, context, horizon, gaps, Inputs(covariates, joint))
         self.mixing_check = MixingCheck(context)
-        dtype = next((p.dtype for p in self.parameters() if p.is_floating_point()), torch.float32)
-        self.register_buffer("example", torch.zeros((), dtype=dtype))
+        self.register_buffer(
+            "example", torch.zeros((), dtype=torch.promote_types(self._dtype, torch.float32))
+        )
+
+    @property
+    def _dtype(self) -> torch.dtype:
+        return next(
+            (weight.dtype for weight in self.parameters() if weight.is_floating_point()), torch.float32
+        )
 
     @property
     def sampling(self) -> Sampling:
@@ -129,10 +137,12 @@ class TorchForecaster(_Wrapper):
 
     def _simulate(self, state: Tensor, noise: Tensor) -> Tensor:
         advice = "Take all randomness from `noise`, and call .eval() on its networks, or wrap it as a SampleFunction."
-        history, covariates, own = self._decoded(state)
+        (history, covariates, own), dtype = self._decoded(state), self._dtype
         arguments = history, noise.unflatten(-1, (self.series, -1)) if self.series else noise, *covariates
         paths = self._checked(
-            lambda: self.function(*map(Tensor.clone, arguments)), tuple(arguments[1].shape), advice
+            lambda: self.function(*(part.to(dtype, copy=True) for part in arguments)),
+            tuple(arguments[1].shape),
+            advice,
         )
         return paths[torch.arange(len(paths)), :, own] if self.series else paths
 

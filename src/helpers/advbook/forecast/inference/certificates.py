@@ -110,9 +110,12 @@ def certify(
         refuse_non_finite(np.isfinite(ordered).all(-1), batch, "statistic")
         clean = np.quantile(ordered, quantile, -1, method="inverted_cdf")
         threat, sigma = threats[place], batch.each("sigma", model.sigma)
+        # The history is rounded to the model's dtype before it gets its noise, which may lengthen a change.
+        sizes = np.where(threat.units > 0, 1 if model.log else np.abs(threat.clean), 0)
+        rounding = torch.finfo(batch.values.dtype).eps * np.linalg.norm(sizes, axis=-1)
         for budget in budgets:
             radius, last = _radius(threat, budget, model.log)
-            low, high = _bounds(ordered, quantile, radius / sigma, 1 - confidence)
+            low, high = _bounds(ordered, quantile, (radius + rounding * (radius > 0)) / sigma, 1 - confidence)
             if carried:
                 fall = -np.expm1(-last)
                 low, high = low * (1 - fall * np.sign(low)), high * (1 + fall * np.sign(high))

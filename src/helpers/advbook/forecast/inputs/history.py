@@ -46,6 +46,7 @@ def _numbers(frame: pd.DataFrame) -> np.ndarray:
             if len(wrong):
                 raise InputError(
                     f"Series {column.name!r} is not numeric: it has {wrong.iloc[0]!r} on {when(wrong.index[0])}."
+                    + " If it holds the times, make it the index." * (dtype.kind == "M")
                 )
             frame.isetitem(place, column.astype(object).to_numpy(na_value=np.nan).astype("float64"))
     return frame.astype("float64").to_numpy(copy=True)

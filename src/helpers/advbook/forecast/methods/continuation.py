@@ -18,7 +18,7 @@ def radii(budgets: tuple[float, ...], settings: SearchSettings, first: float = n
     """The radii to search, from `first` or less up to the largest budget: budgets where they suit, else halvings."""
     found = [budgets[-1]]
     while found[0] > min(min(filter(None, budgets)) / settings.below_least_budget, first):
-        least, most = found[0] / settings.most_growth, found[0] / settings.least_growth
+        least, most = found[0] / settings.growth[1], found[0] / settings.growth[0]
         found.insert(0, next((one for one in budgets if least <= one < most), found[0] / 2))
     return found
 

@@ -19,7 +19,7 @@ class PGD(Settings):
     """One run of projected gradient descent for each budget, from the clean history.
 
     The steps have momentum, and shrink from half the budget along a cosine. The default attack, `Projected`, is
-    many such runs from better starts.
+    many such runs from better starts. Under limits, the run starts from the best point for the clean gradient.
 
     Attributes:
         steps: for each budget.
@@ -34,18 +34,24 @@ class PGD(Settings):
         for index in np.flatnonzero(budgets).tolist():
             for estimator in estimators:
                 if len(rows := np.flatnonzero(best.open[index])):
-                    end = self._run(problem, estimator, rows, budgets[index])
-                    best.offer(index, rows, end, problem.gain(rows, end))
+                    for delta in self._run(problem, estimator, rows, budgets[index]):
+                        best.offer(index, rows, delta, problem.gain(rows, delta))
         found = best.solutions(budgets)
         if budgets[-1] and not found[-1].any(-1).all():  # some window did not move
             problem.refuse_zero_gradient(estimators)
         return found
 
-    def _run(self, problem: Problem, estimator: Estimator, rows: np.ndarray, radius: float) -> Tensor:
+    def _run(self, problem: Problem, estimator: Estimator, rows: np.ndarray, radius: float) -> list[Tensor]:
+        """The candidates of one run: its end, and any start but zero."""
         samples = self.samples or estimator.default_samples(problem.estimand)
 
         def loss_gradient(delta: Tensor, step: int) -> Tensor:
             return -problem.gradient(estimator, rows, delta, samples, "pgd", step)[1]
 
         start, project = torch.zeros_like(problem.units[rows]), partial(problem.project, rows, radius=radius)
-        return descend(loss_gradient, start, radius, problem.ball, Schedule(self.steps), project)
+        if (
+            problem.constrained
+        ):  # a step under L-infinity moves all values alike, and could not choose the points
+            start = problem.region[rows].maximiser(-loss_gradient(start, -1), radius)
+        end = descend(loss_gradient, start, radius, problem.ball, Schedule(self.steps), project)
+        return [start, end] if problem.constrained else [end]

@@ -38,7 +38,7 @@ def truncated(problem: Problem, settings: SearchSettings) -> Problem:
     That needs an LSTM on returns. A user's statistic may read any value, and a mask may leave the attacker only
     old ones, so those problems too come back as they are.
     """
-    model, batch = problem.estimand.model, problem.batch
+    model, batch, (least, most) = problem.estimand.model, problem.batch, settings.truncation
     if (
         type(model) is not Forecaster
         or not isinstance(model.preprocessing, Returns)
@@ -46,12 +46,12 @@ def truncated(problem: Problem, settings: SearchSettings) -> Problem:
         or batch.channels
     ):
         return problem
-    if model.architecture.network != "lstm" or model.context < settings.least_truncated:
+    if model.architecture.network != "lstm" or model.context < least:
         return problem
     if problem.estimand.continuous is None or problem.threat.limits.mask is not None:
         return problem
     length = memory_length(model, problem.estimand.horizon, settings.truncated_energy)
-    if length > settings.most_kept * model.context:
+    if length > most * model.context:
         return problem
     with torch.no_grad():
         memory = model.encode(batch.values[:, :-length], batch).memory

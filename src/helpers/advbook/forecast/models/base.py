@@ -15,13 +15,14 @@ from torch import Tensor, nn
 
 from advbook.core.checks import checked
 from advbook.core.devices import resolve_device
-from advbook.core.errors import InputError
+from advbook.core.errors import InputError, model_errors
 from advbook.core.progress import progress
 from advbook.forecast.inputs.channels import Inputs
 from advbook.forecast.inputs.domains import Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, Context, Horizon, Selection, Windows
 
+_KNOWN_PACKAGES = "advbook.", "torch.", "gluonts.", "chronos.", "transformers."
 M = TypeVar("M", bound="Model")
 Features = Callable[[Windows], dict[str, Tensor]]
 
@@ -60,6 +61,7 @@ class Model(nn.Module):
     """
 
     inputs = Inputs()
+    shares_weights = True  # with its frozen copies
     differentiable = True
     external = True  # others wrote it, so an attack may not trust its gradient
     smooth = False  # unless its architecture is known to have no dead zone, step or blocked gradient
@@ -91,17 +93,24 @@ class Model(nn.Module):
         raise NotImplementedError
 
     def frozen(self, device: str | torch.device) -> Self:
-        """A copy on `device`, in eval mode and with no gradients for its weights, whose memory it shares."""
-        weights = {
-            id(weight): nn.Parameter(weight.detach(), requires_grad=False)
-            for weight in self.parameters()
-            if type(weight) is nn.Parameter
-        }
-        private = copy.deepcopy(self, weights).to(resolve_device(device)).requires_grad_(False).eval()
-        for module in private.modules():
-            if isinstance(module, nn.RNNBase):  # cuDNN has no backward pass in eval mode
-                module.dropout = 0.0
-                module.train().flatten_parameters()
+        """A copy on `device`, in eval mode and with no gradients for its weights.
+
+        It shares their memory if all its modules are known to leave their weights alone.
+        """
+        known = all(type(part).__module__.startswith(_KNOWN_PACKAGES) for part in self.modules())
+        shared = [weight for weight in self.parameters() if known and self.shares_weights]
+        copies: dict[int, Tensor] = {id(weight): nn.Parameter(weight.detach(), False) for weight in shared}
+        # Pruning and weight normalisation keep a computed weight, which deepcopy refuses.
+        computed = (
+            value for part in self.modules() for value in vars(part).values() if isinstance(value, Tensor)
+        )
+        copies |= {id(value): value.detach().clone() for value in computed if not value.is_leaf}
+        with model_errors("to be copied"), torch.no_grad():
+            private = copy.deepcopy(self, copies).to(resolve_device(device)).requires_grad_(False).eval()
+        for part in private.modules():
+            if isinstance(part, nn.RNNBase):  # cuDNN has no backward pass in eval mode
+                part.dropout, part.training = 0.0, True
+                part.flatten_parameters()
         return private
 
 

@@ -113,7 +113,8 @@ def evaluating(module: nn.Module) -> Iterator[None]:
         yield
     finally:
         for part, training in modes:
-            part.training = training
+            if part.training != training:
+                part.train(training)  # not the flag alone: LoRA, for one, merges its weights in eval mode
 
 
 def same_columns(*schemas: Schema) -> None:
