@@ -176,3 +176,12 @@ def attack_all_loads(data_dir):
     real = demand_attacks.attacks(test, model, {"v recomputed": {}}, [1.0])["errors"]
     fixed = demand_attacks.mislead(test, demand_attacks.with_fixed_scale(model), "under", [1.0]).table
     return pd.concat([real, demand_attacks.relative_errors(test, fixed, "under").assign(attacker="v fixed")])
+
+
+def attack_chronos2(data_dir):
+    """The history and a known covariate, which is the other clients' load, on 32 series of 168 hours."""
+    load = pd.read_parquet(data_dir / "electricity/load.parquet").loc["2014-12-10":"2014-12-17"]
+    load = load.loc[:, (load > 0).all()]
+    model, history = forecast.from_chronos("amazon/chronos-2", 168, 24), load.iloc[:168, :32]
+    inputs = {"covariates": {"others": load.iloc[:, 32:].sum(axis=1)}, "perturb": ["history", "others"]}
+    return forecast.attack(model, history, forecast.Total(24), direction="up", epsilons=[0.1], **inputs).table

@@ -68,13 +68,14 @@ class Chronos(QuantileModel):
     @property
     def sampling(self) -> Sampling:
         config = self.network.config
+        blocks = math.ceil(self.horizon / self.pipeline.model_prediction_length)
+        passes = 1 + (blocks - 1) * len(self.levels)
         floats = (
-            3
-            * config.num_layers
+            config.num_layers
             * (config.d_ff + 6 * config.d_model)
             // config.chronos_config["input_patch_size"]
         )
-        return Sampling(random=False, floats_per_step=floats // 4)
+        return Sampling(random=False, floats_per_step=passes * floats)
 
     @property
     def pipeline(self) -> Any:

@@ -116,7 +116,7 @@ class Estimand:
 
     def windows_per_chunk(self, samples: int) -> int:
         """How many windows, with that many samples each, one pass may hold."""
-        steps = self.model.context + samples * self.draws
+        steps = self.model.context + (samples if self.sampling.random else 1) * self.draws
         count = max(self.chunk_factor * CHUNK_FLOATS // (steps * self.sampling.floats_per_step), 1)
         return count - count % 64 or count  # whole blocks of the kernel
 

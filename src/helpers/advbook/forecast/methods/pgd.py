@@ -48,10 +48,11 @@ class PGD(Settings):
         def loss_gradient(delta: Tensor, step: int) -> Tensor:
             return -problem.gradient(estimator, rows, delta, samples, "pgd", step)[1]
 
+        schedule = Schedule(self.steps, first=max(0.51, 2 / self.steps))  # even one step spends the budget
         start, project = torch.zeros_like(problem.units[rows]), partial(problem.project, rows, radius=radius)
         if (
             problem.constrained
         ):  # a step under L-infinity moves all values alike, and could not choose the points
             start = problem.region[rows].maximiser(-loss_gradient(start, -1), radius)
-        end = descend(loss_gradient, start, radius, problem.ball, Schedule(self.steps), project)
+        end = descend(loss_gradient, start, radius, problem.ball, schedule, project)
         return [start, end] if problem.constrained else [end]

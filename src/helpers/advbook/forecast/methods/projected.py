@@ -24,11 +24,11 @@ class Projected(Settings):
     """PGD at rising radii, warm-started from the solutions at neighbouring radii, from zero and from ramps.
 
     A window that meets its target is dropped. On a model that others wrote, a search by queries then tries to
-    beat the result. On Chronos, which is smooth, it does so only with an `effort` above 1.
+    beat the result. Chronos is smooth, so it gets a lighter search and no queries, unless `effort` is above 1.
 
     Attributes:
-        steps: about how many for each radius at which the gain is not linear. By default 64, and 32 for a model
-            whose network is seen to read changes rather than levels.
+        steps: about how many for each radius at which the gain is not linear. By default 64, 48 for Chronos,
+            and 32 for a model whose network is seen to read changes rather than levels.
         samples: paths behind each gradient. By default 4 to 256, by the estimator and the statistic.
         effort: multiplies the steps.
         settings: all other constants.
@@ -43,14 +43,18 @@ class Projected(Settings):
         zero, model = torch.zeros_like(problem.units), problem.estimand.model
         if budgets[-1] == 0:
             return zero[None]
-        usual = self.settings.lighter() if _reads_changes(model) else self.settings
+        usual, trusted = (
+            self.settings.lighter() if _reads_changes(model) else self.settings,
+            not model.external,
+        )
+        if model.smooth and self.effort == 1:
+            usual, trusted = usual.for_smooth(), True
         settings, sources = replace(usual, steps=self.effort * (self.steps or usual.steps)), []
         for estimator in estimators:
             samples = self.samples or estimator.default_samples(problem.estimand)
             clean_samples = settings.clean_samples * samples
             _, clean = problem.gradient(estimator, problem.rows, zero, clean_samples, "clean")
             sources.append(Gradients(estimator, samples, clean))
-        trusted = not model.external or (model.smooth and self.effort == 1)
         if trusted:
             problem.refuse_zero_gradient(estimators, [source.clean for source in sources])
         found = continuation(problem.unconstrained(), sources, budgets, settings)

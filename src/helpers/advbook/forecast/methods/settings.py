@@ -112,3 +112,8 @@ class SearchSettings(Settings):
             shrink=replace(self.shrink, share=0),
             restart=replace(self.restart, first=0.2, momentum=0.8),
         )
+
+    def for_smooth(self) -> "SearchSettings":
+        """Fewer radii and starts, for a smooth model whose every gradient is costly."""
+        steps = max(3 * self.steps // 4, 1)
+        return replace(self.lighter(), steps=steps, below_least_budget=1, growth=(self.growth[0], 3.5))
