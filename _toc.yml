@@ -21,6 +21,8 @@ parts:
       - file: book/manual/audit_forecaster
       - file: book/manual/audit_classifier
       - file: book/manual/models
+      - file: book/manual/chronos
+      - file: book/manual/covariates
       - file: book/manual/files
       - file: book/manual/ci
       - file: book/manual/sweeps

@@ -100,7 +100,12 @@ def test_every_public_name_is_in_the_reference_with_an_example(html, module):
     examples = "\n".join(code(book_root() / f"book/api/{short}.ipynb"))
     returned = {"AttackResult", "Classifier", "Forecaster", "Model", "Paths", "ProofResult"}
     returned |= {"ClassifierAudit", "ForecasterAudit"}
-    elsewhere = {"DEEPAR", "ELECTRICITY_PENALTY", "from_gluonts"}  # in Chapter 5, and in the manual
+    elsewhere = {
+        "DEEPAR",
+        "ELECTRICITY_PENALTY",
+        "from_gluonts",
+        "from_chronos",
+    }  # in Chapter 5, and in the manual
     assert set(module.__all__) - set(re.findall(rf"{short}\.(\w+)", examples)) <= returned | elsewhere
 
 

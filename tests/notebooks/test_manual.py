@@ -51,7 +51,9 @@ def readers_own(page):
 
 @pages_with("python")
 @pytest.mark.filterwarnings("ignore:::gluonts", "ignore:::lightning")
-def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch):
+def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch, request):
+    if any("chronos-bolt" in block for block in blocks(page, "python")):
+        request.getfixturevalue("bolt")
     monkeypatch.chdir(tmp_path)
     namespace = readers_own(page)
     for block in blocks(page, "python"):

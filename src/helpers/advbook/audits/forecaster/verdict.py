@@ -10,6 +10,7 @@ from advbook.audits.forecaster.quality import Quality
 from advbook.audits.forecaster.series import TEST_FORECASTS
 from advbook.audits.forecaster.setup import STATISTICS, Setup
 from advbook.audits.report import counted, paragraphs
+from advbook.forecast.models.base import QuantileModel
 
 SHIFT_UNITS = {
     "share": "share of the clean forecast",
@@ -104,6 +105,8 @@ def verdict(found: Findings, quality: Quality) -> str:
     worst, count, threshold = exposure.iloc[0], len(exposure), _shift(setup, setup.threshold)
     noise = found.curves.query("change == 'random noise'").set_index("epsilon")["moved"]
     statistic = STATISTICS[setup.statistic_name][1].format(setup.horizon)
+    if isinstance(setup.model, QuantileModel):
+        statistic = statistic.replace("expected", "forecast")
     mean, most = _shift(setup, exposure["moved"].mean()), _shift(setup, worst["moved"], worst["series"])
     if found.crossed:
         headline = f"the forecast can be moved by {threshold} or more for {found.crossed} of {count} series"
@@ -160,7 +163,7 @@ def account(setup: Setup) -> str:
         victim = f"An LSTM on {reads} was trained on all but the last {TEST_FORECASTS * setup.horizon} times"
     else:
         victim = "The model is yours. If it was trained on the last times of this data, its quality below is flattered"
-    search = "its gradients" + " and the simple attackers" * model.external
+    search = "its gradients" + " and the simple attackers" * (model.external and not model.smooth)
     if isinstance(setup.method, forecast.Queries):
         queries = setup.method.limit(model.context)
         search = f"at most {queries:,} queries for each series, direction and budget"
