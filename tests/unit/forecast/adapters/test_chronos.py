@@ -110,3 +110,8 @@ def test_a_saved_folder_loads_and_a_model_that_cannot_be_had_is_named(bolt, tmp_
             forecast.from_chronos(*arguments)
     with pytest.raises(InputError, match="covariates are none"):
         forecast.sample(forecast.from_chronos(bolt, 48, 4), HISTORY, covariates={"heat": HEAT})
+
+
+def test_chronos2_is_not_hardened(chronos2):
+    with pytest.raises(InputError, match="not Chronos-2"):
+        forecast.harden(forecast.from_chronos(chronos2, 16, 4), HISTORY, None)

@@ -7,14 +7,19 @@ value that is compared or reported comes from `predict` itself.
 import copy
 import math
 import os
+import shutil
 import warnings
+from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
+from safetensors import SafetensorError
 from torch import Tensor, nn
 
 from advbook.core.checks import Flag, checked
-from advbook.core.errors import InputError, model_errors
+from advbook.core.errors import InputError, StorageError, model_errors
+from advbook.core.storage.files import replacing
 from advbook.forecast.inputs.channels import Inputs
 from advbook.forecast.inputs.domains import NUMBERS_WITH_GAPS, Domain
 from advbook.forecast.inputs.windows import Batch, Context, Horizon
@@ -82,6 +87,21 @@ class Chronos(QuantileModel):
         """The Chronos pipeline around this model's weights."""
         return self._pipeline_type(self.network)
 
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Write a new `folder`, whole or not at all, that `from_chronos` and Chronos' own `from_pretrained` load."""
+        if not isinstance(folder, str | os.PathLike):
+            raise InputError(f"folder must be a path, not {folder!r}.")
+        path = Path(folder).resolve()
+        if path.exists() and (not path.is_dir() or any(path.iterdir())):
+            raise InputError(f"Cannot save the model as {folder}: it exists. Name a new or an empty folder.")
+        with replacing(path) as draft:
+            try:
+                self.network.save_pretrained(draft)
+            except SafetensorError as error:  # which is how it reports a full disk
+                raise StorageError(f"Cannot write to {folder}: {error}") from error
+            for weights in draft.glob("*.safetensors"):  # written for their owner alone
+                shutil.copymode(draft / "config.json", weights)
+
     def differentiable_network(self) -> Any:
         """The network with the same weights, and with a scaling whose gradient is always finite."""
         network = copy.copy(self.network)
@@ -104,6 +124,8 @@ class Chronos(QuantileModel):
 
 
 class ChronosBolt(Chronos):
+    training_log: pd.DataFrame | None = None  # of `harden`
+
     def _predict(self, state: Tensor) -> Tensor:
         return torch.cat([self.pipeline.predict(part, self.horizon) for part in state.split(_SERIES_AT_ONCE)])
 

@@ -11,29 +11,30 @@ from advbook.core.checks import Fraction, Positive, Settings, Several
 from advbook.core.descent import Schedule, descend
 from advbook.core.errors import InputError
 from advbook.core.seeds import uniform
+from advbook.forecast.adapters.chronos import ChronosBolt
 from advbook.forecast.inputs.domains import PRICES
 from advbook.forecast.inputs.windows import Batch
 from advbook.forecast.models.base import Loader, like
-from advbook.forecast.models.forecaster import Forecaster
 from advbook.forecast.models.smoothing import with_noise
 from advbook.forecast.threats.norms import norm_for
 from advbook.forecast.threats.threat_model import ThreatModel
+from advbook.forecast.training.pretrained import Trainable, scaled_median
 
-_WINDOWS_PER_UPDATE, _WINDOWS_PER_CHECK = 16, 128
+_UPDATES_PER_CHECK = 8  # a check attacks as many windows as this many updates
 
 
 class Regime:
-    """What one run of training does beyond maximum likelihood. This one does nothing."""
+    """What one run of training does beyond lowering its loss. This one does nothing."""
 
-    def shown(self, model: Forecaster, batch: Batch, rng: np.random.Generator) -> Tensor:
+    def shown(self, model: Trainable, batch: Batch, rng: np.random.Generator) -> Tensor:
         """The histories that the network reads while it is scored on the true values."""
         return batch.values
 
-    def penalty(self, model: Forecaster, rng: np.random.Generator) -> Tensor | float:
+    def penalty(self, model: Trainable, rng: np.random.Generator) -> Tensor | float:
         """What an update adds to its loss."""
         return 0.0
 
-    def shortfall(self, model: Forecaster) -> float:
+    def shortfall(self, model: Trainable) -> float:
         """How far a model is from the defence's goal on validation data. It counts before the loss does."""
         return 0.0
 
@@ -49,13 +50,13 @@ class NoiseAugmentation(Settings, Regime):
 
     sigma: Positive
 
-    def shown(self, model: Forecaster, batch: Batch, rng: np.random.Generator) -> Tensor:
+    def shown(self, model: Trainable, batch: Batch, rng: np.random.Generator) -> Tensor:
         noise = self.sigma * rng.standard_normal(tuple(batch.values.shape))
         if not (log := model.domain.proportional):
             noise *= batch.spread()
         return with_noise(batch.values, batch.values.new_tensor(noise), model.domain, log)
 
-    def start(self, model: Forecaster, train: Loader, validate: Loader, seed: int) -> Regime:
+    def start(self, model: Trainable, train: Loader, validate: Loader, seed: int) -> Regime:
         return self
 
 
@@ -64,7 +65,8 @@ class AdversarialTraining(Settings):
     """For `harden`: attack the model at every update, and add the shift of its forecast to the loss.
 
     Each attack moves one step of the horizon, chosen at random, up or down: for prices the return up to that
-    step. The shift's weight in the loss rises or falls until the shift is the wanted share of what it was.
+    step. On Chronos-Bolt it moves the total of the median forecast. The shift's weight in the loss rises or falls
+    until the shift is the wanted share of what it was.
 
     Attributes:
         epsilon: the attack's budget, in the units of `norm`.
@@ -83,7 +85,7 @@ class AdversarialTraining(Settings):
         super().__post_init__()
         norm_for(self.norm, PRICES)
 
-    def start(self, model: Forecaster, train: Loader, validate: Loader, seed: int) -> Regime:
+    def start(self, model: Trainable, train: Loader, validate: Loader, seed: int) -> Regime:
         return _AdversarialRegime(self, model, train, validate, seed)
 
 
@@ -94,39 +96,40 @@ class _AdversarialRegime(Regime):
     """One run of adversarial training. `weight` is the Lagrange multiplier of the bound on the shift."""
 
     def __init__(
-        self, settings: AdversarialTraining, model: Forecaster, train: Loader, validate: Loader, seed: int
+        self, settings: AdversarialTraining, model: Trainable, train: Loader, validate: Loader, seed: int
     ) -> None:
         self.settings, self.train, self.validate, self.seed = settings, train, validate, seed
         self.norm, self.weight = norm_for(settings.norm, model.domain), 0.01
+        self.windows = 8 if isinstance(model, ChronosBolt) else 16  # attacked at each update
         self.allowed, self.allowed_held_out = (self._goal(model, loader) for loader in (train, validate))
         if not (self.allowed > 0 and self.allowed_held_out > 0):
             raise InputError(
                 f"No attack of budget {settings.epsilon} moves this model, so none can train it."
             )
 
-    def penalty(self, model: Forecaster, rng: np.random.Generator) -> Tensor:
-        excess = self._shift(model, self.train, _WINDOWS_PER_UPDATE, rng, level_shift=False) / self.allowed
+    def penalty(self, model: Trainable, rng: np.random.Generator) -> Tensor:
+        excess = self._shift(model, self.train, self.windows, rng, level_shift=False) / self.allowed
         error = float(excess.detach().nan_to_num(1).clamp_max(3)) - 1
         self.weight = min(self.weight * math.exp(0.04 * error), 10.0)
         return self.weight * excess
 
-    def shortfall(self, model: Forecaster) -> float:
+    def shortfall(self, model: Trainable) -> float:
         # Rounded, so that among models about as robust the loss decides.
         excess = self._usual_shift(model, self.validate) / self.allowed_held_out
         return max(float(np.round(excess - 1, 1)), 0.0)
 
-    def _goal(self, model: Forecaster, loader: Loader) -> float:
+    def _goal(self, model: Trainable, loader: Loader) -> float:
         # Any model follows its history's level. A goal below that would leave one that reads nothing else.
         level, worst = (self._usual_shift(model, loader, level_shift) for level_shift in (True, False))
         return level + self.settings.share * max(worst - level, 0)
 
-    def _usual_shift(self, model: Forecaster, loader: Loader, level_shift: bool = False) -> float:
+    def _usual_shift(self, model: Trainable, loader: Loader, level_shift: bool = False) -> float:
         """The shift on the same windows and random numbers at every call."""
         frozen, rng = model.frozen(like(model).device), np.random.default_rng(self.seed)
-        return float(self._shift(frozen, loader, _WINDOWS_PER_CHECK, rng, level_shift))
+        return float(self._shift(frozen, loader, _UPDATES_PER_CHECK * self.windows, rng, level_shift))
 
     def _shift(
-        self, model: Forecaster, loader: Loader, count: int, rng: np.random.Generator, level_shift: bool
+        self, model: Trainable, loader: Loader, count: int, rng: np.random.Generator, level_shift: bool
     ) -> Tensor:
         """The mean shift that an attack finds on `count` random windows, differentiable in the model.
 
@@ -136,9 +139,12 @@ class _AdversarialRegime(Regime):
         rows = rng.integers(len(loader), size=2 * count)
         gaps = (~model.domain.movable(loader.windows[rows].exact())).sum(-1)
         batch = loader[rows[gaps.argsort(kind="stable")[:count]]]
-        keys = rng.integers(2**63, size=count, dtype=np.uint64)
-        noise = model.likelihood.noise(uniform(keys, 1, model.horizon).to(batch.values))
-        steps = np.eye(model.horizon)[rng.integers(model.horizon, size=count)]
+        if isinstance(model, ChronosBolt):
+            noise, steps = batch.values.new_empty(count, 0), np.full(model.horizon, 1 / model.horizon)
+        else:
+            keys = rng.integers(2**63, size=count, dtype=np.uint64)
+            noise = model.likelihood.noise(uniform(keys, 1, model.horizon).to(batch.values))
+            steps = np.eye(model.horizon)[rng.integers(model.horizon, size=count)]
         weights = batch.values.new_tensor(steps * rng.choice([-1, 1], (count, 1)))
 
         if level_shift:
@@ -152,7 +158,7 @@ class _AdversarialRegime(Regime):
         return (both[:count] - both[count:]).abs().mean()
 
     def _attack(
-        self, victim: Forecaster, batch: Batch, noise: Tensor, weights: Tensor, rng: np.random.Generator
+        self, victim: Trainable, batch: Batch, noise: Tensor, weights: Tensor, rng: np.random.Generator
     ) -> Tensor:
         """The histories that raise the weighted forecast most, among those that a short PGD run visits."""
         new, ball, radius = batch.values.new_tensor, self.norm.ball, self.settings.epsilon
@@ -160,15 +166,17 @@ class _AdversarialRegime(Regime):
         units, floor = new(threat.units), new(threat.floor)
         best, highest = batch.values, new(np.full(len(batch), -np.inf))
 
-        def loss_gradient(delta: Tensor, step: int) -> Tensor:
+        def loss_gradient(delta: Tensor, step: int) -> Tensor | None:
             nonlocal best, highest
             with torch.enable_grad():
                 history = torch.addcmul(batch.values, delta, units).requires_grad_()
                 value = _weighted_forecast(victim, batch, history, noise, weights)
-                (gradient,) = torch.autograd.grad(value.sum(), history)
+                total = value.sum()
             best = torch.where((value > highest)[:, None], history.detach(), best)
             highest = torch.fmax(highest, value.detach())
-            return -(gradient * units).nan_to_num(0, 0, 0)
+            if step == self.settings.steps - 1:  # the point after this one is never scored
+                return None
+            return -(torch.autograd.grad(total, history)[0] * units).nan_to_num(0, 0, 0)
 
         # From a random start, or the model would learn to be flat at the clean history and nowhere else.
         start = ball.steepest(new(rng.standard_normal(tuple(units.shape))))
@@ -179,8 +187,10 @@ class _AdversarialRegime(Regime):
 
 
 def _weighted_forecast(
-    model: Forecaster, batch: Batch, history: Tensor, noise: Tensor, weights: Tensor
+    model: Trainable, batch: Batch, history: Tensor, noise: Tensor, weights: Tensor
 ) -> Tensor:
     """The forecast `(W,)` summed over the steps with `weights` `(W, H)`, over the last price or the clean scale."""
+    if isinstance(model, ChronosBolt):
+        return (scaled_median(model, batch, history) * weights).sum(-1)
     paths = model.simulate_controlled(model.encode(history, batch), noise)[:, 0]
     return (paths * weights).sum(-1) / (history[:, -1] if model.domain == PRICES else model.scale(batch))

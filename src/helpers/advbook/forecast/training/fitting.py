@@ -7,7 +7,7 @@ no value is read only to warm the network up.
 import copy
 import math
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,7 @@ from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError
 from advbook.core.progress import progress
 from advbook.core.seeds import seeded
+from advbook.forecast.adapters.chronos import Chronos2, ChronosBolt
 from advbook.forecast.inputs.domains import window_sums
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, Windows
@@ -32,8 +33,10 @@ from advbook.forecast.models.networks import LSTM
 from advbook.forecast.models.preprocessing import Scaled
 from advbook.forecast.training.defences import Defence, Regime
 from advbook.forecast.training.holdout import split
+from advbook.forecast.training.pretrained import Trainable, pinball_losses
 
 _MOST_VALIDATION_WINDOWS = 4096
+T = TypeVar("T", Forecaster, ChronosBolt)
 
 
 @dataclass(frozen=True)
@@ -59,12 +62,18 @@ class Training(Settings):
     validation: Fraction = 0.15
 
 
+_HARDENING = Training(rounds=20, updates=20, patience=20, learning_rate=0.005)
+_FINE_TUNING = Training(rounds=8, updates=50, batch=16, learning_rate=1e-4)
+
+
 def _losses(
-    model: Forecaster, batch: Batch, regime: Regime, generator: np.random.Generator
+    model: Trainable, batch: Batch, regime: Regime, generator: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
     """The loss of each standardised value of a batch but the first, and which of them count."""
-    values = batch.values.new_tensor(exact := batch.exact(model.horizon))
     shown = regime.shown(model, batch, generator)
+    if isinstance(model, ChronosBolt):
+        return pinball_losses(model, batch, shown)
+    values = batch.values.new_tensor(exact := batch.exact(model.horizon))
     anchor = model.anchor(shown, batch)
     inputs = model.preprocessing.inputs(torch.cat([shown, values[:, model.context :]], 1), anchor)
     features = model.features(batch, inputs.shape[1] - model.horizon)
@@ -79,7 +88,7 @@ def _losses(
 
 
 @torch.no_grad()
-def _validation_loss(model: Forecaster, loader: Loader, rows: np.ndarray, regime: Regime) -> float:
+def _validation_loss(model: Trainable, loader: Loader, rows: np.ndarray, regime: Regime) -> float:
     model, total, count = model.frozen(like(model).device), 0.0, 0
     generator = np.random.default_rng(0)  # every round is scored on the same noise
     for chunk in np.array_split(rows, math.ceil(len(rows) / 512)):
@@ -92,10 +101,10 @@ def _validation_loss(model: Forecaster, loader: Loader, rows: np.ndarray, regime
     return total / count
 
 
-def _chances(model: Forecaster, windows: Windows) -> np.ndarray:
+def _chances(model: Trainable, windows: Windows) -> np.ndarray:
     """Cumulative chances of the training windows: equal, or as in DeepAR in proportion to their scale."""
     weights = np.ones(len(windows))
-    if isinstance(model.preprocessing, Scaled):
+    if isinstance(model, Forecaster) and isinstance(model.preprocessing, Scaled):
         totals = window_sums(windows.history.values, model.context)[windows.ends, windows.columns]
         weights = float(model.preprocessing.floor) + totals / model.context
     return weights.cumsum() / weights.sum()
@@ -119,19 +128,19 @@ def _initialise(model: Forecaster, batch: Batch) -> None:
 
 
 def _train(
-    model: Forecaster,
+    model: T,
     train: Loader,
     validate: Loader,
     training: Training,
     seed: int,
     regime: Regime | None = None,
-) -> Forecaster:
+) -> T:
     """Train a new model, or with a `regime` one that is already trained."""
     generator, chances = np.random.default_rng(seed), _chances(model, train.windows)
     # Origins a horizon apart, counted back from the last, score each value once.
     held = np.flatnonzero((validate.windows.ends.max() - validate.windows.ends) % model.horizon == 0)
     held = generator.permutation(held)[:_MOST_VALIDATION_WINDOWS]
-    if regime is None and isinstance(model.preprocessing, Scaled):
+    if regime is None and isinstance(model, Forecaster) and isinstance(model.preprocessing, Scaled):
         _initialise(model, train[generator.integers(len(train), size=256)])
     regime = regime or Regime()
     optimizer = torch.optim.Adam(model.parameters(), training.learning_rate, fused=True)
@@ -207,33 +216,39 @@ def fit(
 
 
 def harden(
-    model: Forecaster,
+    model: T,
     history: pd.DataFrame | pd.Series,
     defence: Defence | None,
     *,
-    training: Training = Training(rounds=20, updates=20, patience=20, learning_rate=0.005),
+    training: Training | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
-) -> Forecaster:
+) -> T:
     """A copy of `model` that was trained further on `history`, with a defence.
 
     Args:
-        model: a forecaster of `fit` or `load`.
-        history: its training data. The last times are held out, as in `fit`.
+        model: a forecaster of `fit` or `load`, or a Chronos-Bolt of `from_chronos`.
+        history: its training data, or for Chronos-Bolt the series that it will forecast.
+            The last times are held out, as in `fit`.
         defence: `AdversarialTraining` or `NoiseAugmentation`. `None` shows what the further training does alone.
-        training: the optimiser's settings. The default makes 400 updates.
+        training: the optimiser's settings. The default makes 400 updates, at a learning rate of 0.005,
+            or of 0.0001 for Chronos-Bolt.
         seed: fixes the order of the windows, and the defence's random numbers.
         device: as in `fit`.
     """
-    if not isinstance(model, Forecaster):
+    if not isinstance(model, Trainable):
+        kind = "Chronos-2" if isinstance(model, Chronos2) else f"a {type(model).__name__}"
         raise InputError(
-            f"Only a forecaster of forecast.fit or load can be trained further, not a {type(model).__name__}. "
-            "forecast.Smoothed defends any other."
+            "Only a forecaster of forecast.fit or load, or a Chronos-Bolt of forecast.from_chronos, can be "
+            f"trained further, not {kind}. forecast.Smoothed defends any other."
         )
     check("defence", defence, Defence | None)
-    check("training", training, Training)
+    check("training", training, Training | None)
+    training = training or (_FINE_TUNING if isinstance(model, ChronosBolt) else _HARDENING)
     with seeded(seed), torch.enable_grad():
         model = copy.deepcopy(model).to(resolve_device(device)).requires_grad_(True).train()
+        if isinstance(model, ChronosBolt):
+            model.float().eval()  # bfloat16 would round the updates away, and dropout would pass for a shift
         *parts, _ = split(model, History.of(history), training.validation)
         train, validate = (Loader(model, windows, model.horizon) for windows in parts)
         regime = defence.start(model, train, validate, seed) if defence else Regime()

@@ -9,17 +9,19 @@ from advbook.forecast.inputs.domains import LEAST_READINGS, LOADS, window_sums
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Windows
 from advbook.forecast.models.forecaster import Forecaster
+from advbook.forecast.training.pretrained import Trainable
 
 
-def split(model: Forecaster, history: History, validation: float) -> tuple[Windows, Windows, int]:
+def split(model: Trainable, history: History, validation: float) -> tuple[Windows, Windows, int]:
     """Training windows, validation windows, and the first validation row.
 
     Training windows lie wholly before that row. Validation windows predict only from it on.
     """
     known, horizon = ~np.isnan(history.values), model.horizon
     alive = known.cumsum(0).astype(bool) & known[::-1].cumsum(0)[::-1].astype(bool)
-    history.check(known if model.preprocessing.trains_across_gaps else alive, model.domain)
-    if model.likelihood.discrete:  # an attack may leave fractions in a history, but none can be learnt from
+    unbroken = isinstance(model, Forecaster) and not model.preprocessing.trains_across_gaps
+    history.check(alive if unbroken else known, model.domain)
+    if model.sampling.discrete:  # an attack may leave fractions in a history, but none can be learnt from
         history.refuse(np.abs(history.values - history.values.round()) > 1e-6, "a whole number")
     length, cut = model.context + horizon, len(known) - max(round(validation * len(known)), horizon)
     past, ahead = window_sums(known, model.context)[:-horizon], window_sums(known, horizon)[horizon:]
