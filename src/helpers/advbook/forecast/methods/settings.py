@@ -115,5 +115,5 @@ class SearchSettings(Settings):
 
     def for_smooth(self) -> "SearchSettings":
         """Fewer radii and starts, for a smooth model whose every gradient is costly."""
-        steps = max(3 * self.steps // 4, 1)
-        return replace(self.lighter(), steps=steps, below_least_budget=1, growth=(self.growth[0], 3.5))
+        steps, growth = max(3 * self.steps // 4, 1), (self.growth[0], 3.5)
+        return replace(self.lighter(), steps=steps, below_least_budget=1, growth=growth, linear=0.99)
