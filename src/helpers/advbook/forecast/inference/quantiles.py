@@ -77,7 +77,7 @@ class Quantile(Functional):
 
 @dataclass(frozen=True)
 class IntervalWidth(Functional):
-    """The width of the central interval that holds `statistic` with the probability `level`: two `Quantile`s apart."""
+    """The width of the central interval that holds `statistic` with the probability `level`."""
 
     statistic: InstanceOf[Statistic]
     level: Fraction = 0.8

@@ -73,7 +73,7 @@ class SearchSettings(Settings):
     truncation_loss: NonNegative = 0.02
     #: The least context that is truncated, and the largest share of it that is then kept.
     truncation: tuple[Count, Fraction] = (64, 0.75)
-    #: For a radius between the two cosines: a few steps from the linearised solution.
+    #: For a radius between the two cosines, a few steps from the linearised solution.
     refine: InstanceOf[Stage] = Stage("nudge", 1 / 8, 0.4, 0.1, 0.3)
     #: A trial of each ramp initialisation.
     ramp: InstanceOf[Stage] = Stage("trial", 1 / 32, 0.3, 0.2, 0.4)
