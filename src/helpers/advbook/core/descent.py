@@ -34,8 +34,9 @@ def descend(
 ) -> Tensor:
     """Minimise a loss from `start`, `(rows, coordinates)`, and return the last point.
 
-    `gradient(point, step)` gives the loss's gradient, or `None` to stop. `constrain` maps a point of the ball to
-    one that the problem allows. Step lengths are shares of `scale`, which is the radius unless given.
+    `gradient(point, step)` gives the loss's gradient, or `None` to stop.
+    `constrain` maps a point of the ball to one that the problem allows.
+    Step lengths are shares of `scale`, which is the radius unless given.
     """
     point, velocity = start, torch.zeros_like(start)
     scale = radius if scale is None else scale
