@@ -23,6 +23,7 @@ parts:
       - file: book/manual/models
       - file: book/manual/chronos
       - file: book/manual/covariates
+      - file: book/manual/training_covariates
       - file: book/manual/files
       - file: book/manual/ci
       - file: book/manual/sweeps

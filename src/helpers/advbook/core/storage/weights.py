@@ -15,7 +15,7 @@ from advbook.core.errors import InputError
 from advbook.core.storage.files import replacing
 
 M = TypeVar("M", bound=nn.Module)
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the newest that can be read. It added a forecaster's covariates and lags.
 _LONGEST_SETTINGS = 2_000_000  # characters: parsing the 100 MB that safetensors allows could take gigabytes
 
 
@@ -32,8 +32,13 @@ def _checksum(tensors: Mapping[str, Tensor], settings: str) -> str:
     return total.hexdigest()
 
 
-def save_model(model: nn.Module, path: str | Path, kind: str, settings: Mapping[str, Any]) -> None:
-    """Write the weights of `model` and its JSON `settings`. An existing file is replaced atomically."""
+def save_model(
+    model: nn.Module, path: str | Path, kind: str, settings: Mapping[str, Any], version: int = 1
+) -> None:
+    """Write the weights of `model` and its JSON `settings`. An existing file is replaced atomically.
+
+    `version` is the oldest format that holds these settings, so that older releases can open what they understand.
+    """
     path = _as_path(path)
     if path.is_dir():
         raise InputError(f"Cannot save the model as {path}: that is a folder. Name a file in it.")
@@ -44,7 +49,7 @@ def save_model(model: nn.Module, path: str | Path, kind: str, settings: Mapping[
         raise InputError(
             f"Cannot save the model: its settings are longer than {_LONGEST_SETTINGS:,} characters."
         )
-    metadata = {"kind": kind, "version": str(FORMAT_VERSION), "settings": text}
+    metadata = {"kind": kind, "version": str(version), "settings": text}
     with replacing(path) as draft:
         draft.write_bytes(safetensors.torch.save(tensors, metadata | {"sha256": _checksum(tensors, text)}))
 

@@ -1,10 +1,10 @@
-"""A trained GluonTS DeepAR, with paths that are differentiable in the history.
+"""A trained GluonTS DeepAR, with paths that are differentiable in the history and the covariates.
 
 Its own `forward` draws with `sample()`, which has no gradient. This runs the same modules on the same
 features, and draws each step by its quantile function instead.
 """
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,15 +15,18 @@ from torch import Tensor
 from torch.distributions import NegativeBinomial, Normal, StudentT
 
 from advbook.core.errors import InputError, model_errors
+from advbook.forecast.inputs.channels import Inputs
 from advbook.forecast.inputs.domains import NUMBERS_WITH_GAPS, Domain
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, Windows
 from advbook.forecast.models.base import Features, Model, Sampling, like
 from advbook.forecast.models.calendar import check_regular, frequency_of
+from advbook.forecast.models.exogenous import refuse_incomplete
 from advbook.forecast.models.likelihoods import draw_count
 from advbook.forecast.models.networks import branch
 
-_FEATURES = ("feat_static_cat", "feat_static_real", "past_time_feat", "future_time_feat")
+_FEATURES = ("feat_static_cat", "feat_static_real", "past_time_feat", "future_time_feat", "past_is_pad")
+_DYNAMIC = "feat_dynamic_real"
 
 
 def _student_quantile(freedom: Tensor, u: Tensor) -> Tensor:
@@ -46,9 +49,28 @@ def _draw(distribution: Any, u: Tensor) -> Tensor:
 
 
 class _DeepAR(Model):
-    def __init__(self, predictor: Any, network: Any, fields: Mapping[Hashable, Mapping[str, Any]]) -> None:
+    def __init__(
+        self,
+        predictor: Any,
+        network: Any,
+        fields: Mapping[Hashable, Mapping[str, Any]],
+        names: Sequence[Hashable],
+    ) -> None:
         super().__init__(network._past_length, predictor.prediction_length)
         self.network, self.transform, self.fields = network, predictor.input_transform, dict(fields)
+        self.inputs = Inputs(names)
+        # The network's dynamic features are the calendar's, then the age, then the user's.
+        calendar = sum(len(getattr(step, "date_features", ())) for step in self.transform.transformations)
+        self.dynamic, self.named = (
+            network.num_feat_dynamic_real - calendar - 1,
+            len(self.inputs.covariates or ()),
+        )
+        if self.named and self.named != self.dynamic:
+            raise InputError(
+                f"The predictor has {self.dynamic} rows of {_DYNAMIC}, and covariates names {self.named}."
+            )
+        if self.named and any(_DYNAMIC in entry for entry in self.fields.values()):
+            raise InputError(f"Give {_DYNAMIC} in fields or as named covariates, not both.")
 
     @property
     def domain(self) -> Domain:
@@ -60,6 +82,23 @@ class _DeepAR(Model):
             discrete=issubclass(self.network.distr_output.distr_cls, NegativeBinomial),
             controlled=None if self.network.nonnegative_pred_samples else self._conditional_means,
         )
+
+    def _dynamic(self, name: Hashable, needed: int, most: int) -> np.ndarray:
+        """The first `needed` steps of a series' `feat_dynamic_real`. `encode` fills in named covariates."""
+        if self.named:
+            return np.zeros((self.named, needed), np.float32)
+        if _DYNAMIC not in self.fields.get(name, {}):
+            raise InputError(
+                f"The predictor needs {_DYNAMIC!r} for series {name!r}. "
+                "Name its rows with from_gluonts(covariates=[...]), or give it in fields."
+            )
+        given = np.atleast_2d(self.fields[name][_DYNAMIC])
+        if len(given) != self.dynamic or not needed <= given.shape[1] <= most:
+            raise InputError(
+                f"The {_DYNAMIC} of series {name!r} has the shape {given.shape}. From the series' first reading "
+                f"to {self.horizon} steps after the history, it would be {self.dynamic, most}."
+            )
+        return given[:, :needed]
 
     def prepare(self, history: History, horizon: int) -> Features:
         periods = history.times
@@ -73,6 +112,10 @@ class _DeepAR(Model):
             first = np.isfinite(values).argmax()  # the age feature counts from here
             entry = {"start": periods[first], "target": values[first:].copy(), **self.fields.get(name, {})}
             with model_errors(f"to prepare series {name!r}"):
+                if self.dynamic:
+                    entry[_DYNAMIC] = self._dynamic(
+                        name, end + 1 - first + horizon, len(periods) - first + horizon
+                    )
                 try:
                     (found,) = self.transform([entry], is_train=False)
                 except KeyError as error:
@@ -88,16 +131,24 @@ class _DeepAR(Model):
         def gather(windows: Windows) -> dict[str, Tensor]:
             found = list(map(features, windows.columns, windows.ends))
             stacked = {name: np.stack([one[name] for one in found]) for name in _FEATURES}
+            read = np.minimum((stacked["past_is_pad"] == 0).sum(1), self.network.context_length - 1)
+            for name in windows.channels:
+                refuse_incomplete(windows, name, read)
             return {name: torch.as_tensor(array, device=like(self).device) for name, array in stacked.items()}
 
         return gather
 
     @model_errors("to read a history")
     def encode(self, history: Tensor, batch: Batch) -> Any:
-        *features, future = (batch.features[name] for name in _FEATURES)
+        *features, past, future, padded = (batch.features[name] for name in _FEATURES)
+        if self.named:
+            before, after = batch.inputs.mT.split([self.context, self.horizon], 1)
+            before = torch.where(padded[..., None] > 0, past[..., -self.named :], before)
+            past = torch.cat([past[..., : -self.named], before], -1)
+            future = torch.cat([future[..., : -self.named], after], -1)
         observed, history = ~history.isnan(), history.nan_to_num(0)
         params, scale, _, static, memory = self.network.unroll_lagged_rnn(
-            *features, history, observed.to(history), future[:, :1]
+            *features, past, history, observed.to(history), future[:, :1]
         )
         return [param[:, -1:] for param in params], scale, static, memory, history / scale, future
 
@@ -133,13 +184,20 @@ class _DeepAR(Model):
         return self._generate(state, noise)[1]
 
 
-def from_gluonts(predictor: Any, fields: Mapping[Hashable, Mapping[str, Any]] | None = None) -> Model:
+def from_gluonts(
+    predictor: Any,
+    fields: Mapping[Hashable, Mapping[str, Any]] | None = None,
+    *,
+    covariates: Sequence[Hashable] = (),
+) -> Model:
     """Wrap the predictor that `gluonts.torch.DeepAREstimator.train` returned.
 
     Args:
         predictor: a DeepAR whose output is Student-t, normal or negative binomial.
         fields: for each series, the other fields of its GluonTS entry, as in
             `{"shop 1": {"feat_static_cat": [0]}}`.
+        covariates: a name for each row of its `feat_dynamic_real`, in that order. Calls then take their readings as
+            `covariates=`, and `perturb=` attacks them. All are known in advance.
 
     Returns:
         A forecaster that can be sampled and attacked through its gradients. Its histories need a regular index.
@@ -156,4 +214,4 @@ def from_gluonts(predictor: Any, fields: Mapping[Hashable, Mapping[str, Any]] | 
         raise InputError(
             "This predictor's output is not one that from_gluonts can draw. Wrap it as a SampleFunction."
         )
-    return _DeepAR(predictor, network, fields or {})
+    return _DeepAR(predictor, network, fields or {}, () if covariates is None else covariates)

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any
 
+import pandas as pd
 from pydantic import Field
 
-from advbook.core.checks import Count, Settings, Whole
+from advbook.core.checks import Count, Settings, Whole, check
 from advbook.core.errors import InputError, choose
 from advbook.forecast.inputs.windows import Context
 from advbook.forecast.models.likelihoods import LIKELIHOODS, LINKS
-from advbook.forecast.models.networks import LSTM, TCN, Network
+from advbook.forecast.models.networks import LSTM, TCN, Lagged, Network
 from advbook.forecast.models.preprocessing import PREPROCESSING
 
 # Each network with the width and depth of Appendix B.2.
@@ -33,6 +34,8 @@ class Architecture(Settings):
         layers: by default 1 for the LSTM and 8 for the TCN.
         link: `"exp"` or `"softplus"`, which makes the likelihood's scale positive.
         embedding: the size of a series embedding. Above 0, the model also reads the age and the calendar.
+        lags: seasonal lags, such as `(24, 25, 48)`: to predict a value, the network also reads those that many
+            steps before it, sampled or not. None may exceed `context`, and a model of returns takes none.
     """
 
     network: str = "lstm"
@@ -43,6 +46,7 @@ class Architecture(Settings):
     layers: Annotated[Count, Field(le=16)] | None = None
     link: str = "exp"
     embedding: Annotated[Whole, Field(le=4096)] = 0
+    lags: tuple[int, ...] = ()
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,6 +56,15 @@ class Architecture(Settings):
         if choose("likelihood", self.likelihood, LIKELIHOODS).discrete != (self.preprocessing == "counts"):
             raise InputError(
                 "likelihood='negative_binomial' and preprocessing='counts' go only with each other."
+            )
+        if not pd.api.types.is_list_like(self.lags):
+            raise InputError(f"lags must be a list of steps, such as (24, 48), not {self.lags!r}.")
+        object.__setattr__(self, "lags", tuple(sorted({check("A lag", lag, Count) for lag in self.lags})))
+        if self.lags and self.lags[-1] > self.context:
+            raise InputError(f"The lag {self.lags[-1]} reaches beyond the context of {self.context} values.")
+        if self.lags and self.preprocessing == "returns":
+            raise InputError(
+                "A model of returns takes no lags. Add preprocessing='standardised' or 'scaled'."
             )
 
     def changed(self, **options: Any) -> "Architecture":
@@ -64,7 +77,8 @@ class Architecture(Settings):
 
     def build_network(self, inputs: int, outputs: int) -> Network:
         kind, hidden, layers = _NETWORKS[self.network]
-        return kind(inputs, outputs, self.hidden or hidden, self.layers or layers)
+        network = kind(inputs + len(self.lags), outputs, self.hidden or hidden, self.layers or layers)
+        return Lagged(network, self.lags) if self.lags else network
 
 
 DEEPAR = Architecture(preprocessing="scaled", context=168, hidden=40, layers=3, link="softplus", embedding=20)

@@ -13,12 +13,14 @@ import torch
 from torch import Tensor
 
 from advbook.core.storage.weights import load_model, save_model
+from advbook.forecast.inputs.channels import Inputs
 from advbook.forecast.inputs.domains import Domain
 from advbook.forecast.inputs.history import History
-from advbook.forecast.inputs.windows import Batch
+from advbook.forecast.inputs.windows import Batch, Windows
 from advbook.forecast.models.architecture import Architecture
 from advbook.forecast.models.base import Features, Model, Sampling, like
 from advbook.forecast.models.calendar import Calendar
+from advbook.forecast.models.exogenous import Exogenous, refuse_incomplete
 from advbook.forecast.models.fused.lstm import fastest
 from advbook.forecast.models.likelihoods import LIKELIHOODS, LINKS
 from advbook.forecast.models.networks import branch, during
@@ -41,13 +43,20 @@ class Forecaster(Model):
         architecture: its settings.
         context: how many past values a forecast reads.
         horizon: the default number of steps ahead.
+        inputs: `inputs.covariates` names the covariates that it reads.
+        known: the names of those that it reads in advance. It reads the others up to the origin.
         training_log: a DataFrame of the `training` and `validation` loss, by round.
     """
 
     external = False
 
     def __init__(
-        self, architecture: Architecture, horizon: int, series: Sequence[str] = (), frequency: str = ""
+        self,
+        architecture: Architecture,
+        horizon: int,
+        series: Sequence[str] = (),
+        frequency: str = "",
+        exogenous: Mapping[str, bool] | None = None,
     ) -> None:
         super().__init__(architecture.context, horizon)
         self.architecture = architecture
@@ -56,7 +65,10 @@ class Forecaster(Model):
         self.covariates = (
             Calendar(series, frequency, architecture.embedding) if architecture.embedding else None
         )
-        inputs = 1 + (self.covariates.width if self.covariates else 0)
+        self.exogenous = Exogenous(exogenous) if exogenous else None
+        self.inputs = Inputs(list(exogenous or {}))
+        self.known = tuple(name for name, ahead in (exogenous or {}).items() if ahead)
+        inputs = 1 + sum(part.width for part in (self.covariates, self.exogenous) if part)
         self.network = architecture.build_network(inputs, self.likelihood.outputs)
         self.training_log = pd.DataFrame({"training": [], "validation": []})
 
@@ -83,21 +95,32 @@ class Forecaster(Model):
     def prepare(self, history: History, horizon: int) -> Features:
         if hasattr(self.preprocessing, "floor"):
             history.check_units(float(self.preprocessing.floor))
-        if self.covariates is None:
-            return super().prepare(history, horizon)
-        identities, clock = self.covariates.identities(history), self.covariates.clock(history.times, horizon)
+        if calendar := self.covariates:
+            identities, clock = calendar.identities(history), calendar.clock(history.times, horizon)
         example = like(self)
-        return lambda windows: {
-            "clock": example.new_tensor(clock[windows.span(horizon).clip(0)]),
-            "identity": torch.as_tensor(identities[windows.columns], device=example.device),
-        }
+
+        def features(windows: Windows) -> dict[str, Tensor]:
+            for name in self.known:
+                refuse_incomplete(windows, name)
+            if not calendar:
+                return {}
+            return {
+                "clock": example.new_tensor(clock[windows.span(horizon).clip(0)]),
+                "identity": torch.as_tensor(identities[windows.columns], device=example.device),
+            }
+
+        return features
 
     def save(self, path: str | Path) -> None:
-        """Write the model as one safetensors file, which `load` reads."""
-        settings = {"architecture": asdict(self.architecture), "horizon": self.horizon}
+        """Write the model as one safetensors file, which `load` reads. Covariates and lags need format 2."""
+        architecture = {name: value for name, value in asdict(self.architecture).items() if value != ()}
+        settings = {"architecture": architecture, "horizon": self.horizon}
         if self.covariates:
             settings |= {"series": list(self.covariates.series), "frequency": self.covariates.frequency}
-        save_model(self, path, "forecaster", settings | {"log": self.training_log.to_dict("list")})
+        if self.exogenous:
+            settings["exogenous"] = self.exogenous.known
+        version = 2 if self.exogenous or self.architecture.lags else 1
+        save_model(self, path, "forecaster", settings | {"log": self.training_log.to_dict("list")}, version)
 
     def anchor(self, history: Tensor, batch: Batch) -> Tensor:
         """The preprocessing's anchor, such as the scale `v`, of the history that the model is shown."""
@@ -109,10 +132,12 @@ class Forecaster(Model):
 
     def features(self, batch: Batch, inputs: int) -> Tensor | None:
         """Covariates from the first of a history's `inputs` on. Each input goes with the next step's."""
-        if self.covariates is None:
-            return None
-        clock, identity = batch.features["clock"], batch.features["identity"]
-        return self.covariates(clock[:, self.context + 1 - inputs :], identity)
+        start, parts = self.context + 1 - inputs, []
+        if self.covariates:
+            parts.append(self.covariates(batch.features["clock"][:, start:], batch.features["identity"]))
+        if self.exogenous:
+            parts.append(self.exogenous(batch)[:, start:])
+        return torch.cat(parts, -1) if parts else None
 
     def encode(self, history: Tensor, batch: Batch) -> State:
         anchor = self.anchor(history, batch)

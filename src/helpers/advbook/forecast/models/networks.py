@@ -8,6 +8,7 @@ history is read once and branches into many samples.
 from itertools import pairwise
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -78,6 +79,31 @@ class Network(nn.Module):
             params.append(output[..., -1:])
             values.append(likelihood.draw(params[-1], noise[:, t : t + 1], unit))
         return torch.cat(params, -1), torch.cat(values, -1), memory
+
+
+class Lagged(Network):
+    """A `network` whose first covariates are the values `lags` steps before the one it predicts, or 0 if none is.
+
+    Its memory is the network's, the values read before the sequences last branched, and those read since.
+    """
+
+    def __init__(self, network: Network, lags: tuple[int, ...]) -> None:
+        super().__init__()
+        self.network, self.lags = network, lags
+        self.floats_per_step = 2 * (network.floats_per_step + len(lags))  # each step is a call of its own
+
+    def read(self, memory: Any, inputs: Tensor, covariates: Tensor | None) -> tuple[Tensor, Any]:
+        memory, past, since = memory or (None, inputs.new_zeros(1, max(self.lags)), inputs[:, :0])
+        if len(since) < len(inputs):
+            past, since = torch.cat([branch(past, len(since)), since], 1), inputs[:, :0]
+        predicted = since.shape[1] + 1 + np.arange(inputs.shape[1])
+        places, since = predicted[:, None] - self.lags, torch.cat([since, inputs], 1)
+        older, recent = branch(past[:, places.clip(max=-1)], len(inputs)), since[:, places.clip(0)]
+        lagged = torch.where(torch.as_tensor(places < 0, device=inputs.device), older, recent)
+        if covariates is not None:
+            lagged = torch.cat([lagged, branch(covariates, len(inputs))], -1)
+        params, memory = self.network.read(memory, inputs, lagged)
+        return params, (memory, past, since)
 
 
 class LSTM(Network):

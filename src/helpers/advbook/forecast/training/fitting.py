@@ -6,6 +6,7 @@ no value is read only to warm the network up.
 
 import copy
 import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, TypeVar
 
@@ -21,6 +22,7 @@ from advbook.core.errors import InputError
 from advbook.core.progress import progress
 from advbook.core.seeds import seeded
 from advbook.forecast.adapters.chronos import Chronos2, ChronosBolt
+from advbook.forecast.inputs.channels import Covariates
 from advbook.forecast.inputs.domains import window_sums
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Batch, Windows
@@ -29,7 +31,7 @@ from advbook.forecast.models.base import Loader, like
 from advbook.forecast.models.calendar import frequency_of
 from advbook.forecast.models.forecaster import Forecaster
 from advbook.forecast.models.likelihoods import LocationScale
-from advbook.forecast.models.networks import LSTM
+from advbook.forecast.models.networks import LSTM, Lagged
 from advbook.forecast.models.preprocessing import Scaled
 from advbook.forecast.training.defences import Defence, Regime
 from advbook.forecast.training.holdout import split
@@ -84,6 +86,7 @@ def _losses(
             filled = network.fill(filled, features, missing[:, :-1], model.likelihood)[0]
     params = model.network.read(None, filled, features)[0][..., 1:]
     counted = torch.as_tensor(model.domain.movable(exact)[:, -targets.shape[1] :], device=values.device)
+    counted[:, : max(model.architecture.lags, default=0)] = False  # no forecast has a lag before its window
     return -model.likelihood.log_prob(params, targets, anchor[:, -1:]), counted
 
 
@@ -118,13 +121,15 @@ def _initialise(model: Forecaster, batch: Batch) -> None:
     """
     inputs = model.preprocessing.inputs(batch.values, model.anchor(batch.values, batch))[:, 1:]
     mean, spread = inputs.mean(), inputs.std(-1).median().clamp(0.02, 0.5)
-    if isinstance(model.network, LSTM):
-        weights, _, bias, _ = model.network.layers[0].parameters()
-        weights[:, 0] *= 4 / spread
-        bias.sub_(weights[:, 0] * mean)
+    network = model.network.network if isinstance(model.network, Lagged) else model.network
+    if isinstance(network, LSTM):
+        weights, _, bias, _ = network.layers[0].parameters()
+        scaled = weights[:, : 1 + len(model.architecture.lags)]
+        scaled *= 4 / spread / scaled.shape[1]
+        bias.sub_(scaled.sum(1) * mean)
         if isinstance(model.likelihood, LocationScale):
-            model.network.head.weight *= 0.3
-            model.network.head.bias.copy_(torch.stack([mean, spread.log()])[: model.likelihood.outputs])
+            network.head.weight *= 0.3
+            network.head.bias.copy_(torch.stack([mean, spread.log()])[: model.likelihood.outputs])
 
 
 def _train(
@@ -174,10 +179,22 @@ def _train(
     return best.cpu().requires_grad_(True).eval()
 
 
+def _kinds(covariates: Covariates | None, known: Sequence[str]) -> dict[str, bool]:
+    """Whether each covariate is known in advance."""
+    given = covariates if isinstance(covariates, Mapping) else {}  # `split` refuses anything else
+    names = [check("A covariate's name", name, str) for name in given]
+    listed = list(known) if pd.api.types.is_list_like(known) else [known]
+    if any(not isinstance(name, str) or name not in names for name in listed):
+        raise InputError(f"known must name some of the covariates {names}, not {known!r:.200}.")
+    return {name: name in listed for name in names}
+
+
 def fit(
     history: pd.DataFrame | pd.Series,
     horizon: int = 10,
     *,
+    covariates: Covariates | None = None,
+    known: Sequence[str] = (),
     architecture: Architecture = Architecture(),  # noqa: B008 (it is frozen)
     training: Training = Training(),
     seed: int = 0,
@@ -193,6 +210,9 @@ def fit(
     Args:
         history: a DataFrame of times by series, in the data's own units. Series may start late or end early.
         horizon: the default number of steps that the model forecasts.
+        covariates: further inputs by name, each a DataFrame like the history or one Series for all. The model reads
+            each only up to the origin, in training and afterwards, however far its readings run.
+        known: the covariates that are known in advance. The model also reads these at every step that it forecasts.
         architecture: the paper's price model, unless this is `DEEPAR` or another `Architecture`.
         training: the optimiser's settings.
         seed: fixes the first weights and the order of the windows.
@@ -202,15 +222,19 @@ def fit(
     check("architecture", architecture, Architecture)
     check("training", training, Training)
     architecture, data = architecture.changed(**options), History.of(history)
-    names = (list(data.series.astype(str)), frequency_of(data.times)) if architecture.embedding else ((), "")
+    series, frequency = (
+        (list(data.series.astype(str)), frequency_of(data.times)) if architecture.embedding else ((), "")
+    )
     with seeded(seed), torch.enable_grad():
         with torch.device("cpu"):  # the same first weights on every device
-            model = Forecaster(architecture, horizon, *names)
+            model = Forecaster(architecture, horizon, series, frequency, _kinds(covariates, known))
         model.to(resolve_device(device))
-        *parts, cut = split(model, data, training.validation)
+        *parts, cut = split(model, data, training.validation, covariates)
         model.preprocessing.calibrate(data.values[:cut])
         if model.covariates:
             model.covariates.calibrate(data.times[:cut], data.values[:cut])
+        if model.exogenous:
+            model.exogenous.calibrate(parts[0], cut)
         train, validate = (Loader(model, windows, horizon) for windows in parts)
         return _train(model, train, validate, training, seed)
 
@@ -220,6 +244,7 @@ def harden(
     history: pd.DataFrame | pd.Series,
     defence: Defence | None,
     *,
+    covariates: Covariates | None = None,
     training: Training | None = None,
     seed: int = 0,
     device: str | torch.device = "auto",
@@ -231,6 +256,7 @@ def harden(
         history: its training data, or for Chronos-Bolt the series that it will forecast.
             The last times are held out, as in `fit`.
         defence: `AdversarialTraining` or `NoiseAugmentation`. `None` shows what the further training does alone.
+        covariates: those that the model was fitted with. A defence perturbs the history alone.
         training: the optimiser's settings. The default makes 400 updates, at a learning rate of 0.005,
             or of 0.0001 for Chronos-Bolt.
         seed: fixes the order of the windows, and the defence's random numbers.
@@ -249,7 +275,7 @@ def harden(
         model = copy.deepcopy(model).to(resolve_device(device)).requires_grad_(True).train()
         if isinstance(model, ChronosBolt):
             model.float().eval()  # bfloat16 would round the updates away, and dropout would pass for a shift
-        *parts, _ = split(model, History.of(history), training.validation)
+        *parts, _ = split(model, History.of(history), training.validation, covariates)
         train, validate = (Loader(model, windows, model.horizon) for windows in parts)
         regime = defence.start(model, train, validate, seed) if defence else Regime()
         return _train(model, train, validate, training, seed, regime)

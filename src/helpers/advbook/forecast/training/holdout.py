@@ -5,17 +5,22 @@ from dataclasses import replace
 import numpy as np
 
 from advbook.core.errors import InputError
+from advbook.forecast.inputs.channels import Covariates, with_channels
 from advbook.forecast.inputs.domains import LEAST_READINGS, LOADS, window_sums
 from advbook.forecast.inputs.history import History
 from advbook.forecast.inputs.windows import Windows
+from advbook.forecast.models.exogenous import incomplete
 from advbook.forecast.models.forecaster import Forecaster
 from advbook.forecast.training.pretrained import Trainable
 
 
-def split(model: Trainable, history: History, validation: float) -> tuple[Windows, Windows, int]:
+def split(
+    model: Trainable, history: History, validation: float, covariates: Covariates | None = None
+) -> tuple[Windows, Windows, int]:
     """Training windows, validation windows, and the first validation row.
 
     Training windows lie wholly before that row. Validation windows predict only from it on.
+    A window whose horizon lacks a value of a known covariate is left out.
     """
     known, horizon = ~np.isnan(history.values), model.horizon
     alive = known.cumsum(0).astype(bool) & known[::-1].cumsum(0)[::-1].astype(bool)
@@ -46,4 +51,13 @@ def split(model: Trainable, history: History, validation: float) -> tuple[Window
     if not late.any():
         raise InputError(f"No series has {length} values in a row that end after {history.name(cut, 0)[1]}.")
     windows = Windows(history, columns, ends, model.context, model.domain, by_origin=True)
+    windows = with_channels(windows, model.inputs, covariates, None, horizon)
+    for name in model.known if isinstance(model, Forecaster) else ():
+        complete = ~incomplete(windows.channels[name])
+        early, late = early & complete, late & complete
+        if not (early.any() and late.any()):
+            raise InputError(
+                f"The covariate {name!r} is to be known in advance, but no "
+                f"{'validation' if early.any() else 'training'} window has its future. Do not mark it as Past."
+            )
     return windows[early], windows[late], cut

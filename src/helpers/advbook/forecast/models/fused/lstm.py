@@ -14,7 +14,7 @@ from torch.nn import functional
 from advbook.forecast.models.fused.cpu import CpuPasses
 from advbook.forecast.models.fused.passes import Passes, Record, Weights
 from advbook.forecast.models.likelihoods import Likelihood, LocationScale
-from advbook.forecast.models.networks import LSTM, Network
+from advbook.forecast.models.networks import LSTM, Lagged, Network
 
 _WIDEST_ON_CUDA = 64  # wider states do not fit a program's registers, and cuDNN has enough to do on them
 _ALLOWED = ContextVar("fused", default=True)
@@ -32,6 +32,8 @@ def torch_path() -> Iterator[None]:
 
 def fastest(network: Network) -> Network:
     """The kernel's version of a network whose weights will not change, where the kernel applies."""
+    if isinstance(network, Lagged):
+        return Lagged(fastest(network.network), network.lags)
     if not (_ALLOWED.get() and type(network) is LSTM and network.head.weight.dtype == torch.float32):
         return network
     weights, device = Weights(network), network.head.weight.device
@@ -51,12 +53,19 @@ def _triton_runs_on(device: torch.device) -> bool:
     return torch.cuda.get_device_capability(device) >= (8, 0)
 
 
+def _needs_gradient(covariates: Tensor | None) -> bool:
+    return covariates is not None and covariates.requires_grad and torch.is_grad_enabled()
+
+
 class FusedLSTM(Network):
-    """An `LSTM` with fixed weights. It has gradients for its inputs and its memory only."""
+    """An `LSTM` with fixed weights.
+
+    The kernel has gradients for its inputs and its memory only. Covariates that need one go through the `source`.
+    """
 
     def __init__(self, source: LSTM, weights: Weights, passes: Passes) -> None:
         super().__init__()
-        self.floats_per_step, self.passes = source.floats_per_step, passes
+        self.source, self.floats_per_step, self.passes = source, source.floats_per_step, passes
         self.shape = (len(weights.layers), 2, weights.hidden)
         self.outputs, self.extra = weights.outputs, weights.extra
 
@@ -70,6 +79,8 @@ class FusedLSTM(Network):
         every_step: bool = True,
         remember: bool = True,
     ) -> tuple[Tensor, Tensor]:
+        if drawn is None and _needs_gradient(covariates):
+            return self.source.read(memory, inputs, covariates)
         memory = inputs.new_zeros(1, *self.shape) if memory is None else memory
         covariates = inputs.new_empty(1, inputs.shape[1], 0) if covariates is None else covariates
         return _Pass.apply(memory, inputs, self, covariates, drawn, softplus, every_step, remember)
@@ -83,7 +94,7 @@ class FusedLSTM(Network):
     def fill(
         self, inputs: Tensor, covariates: Tensor | None, missing: Tensor, likelihood: Likelihood
     ) -> tuple[Tensor, Any]:
-        if not isinstance(likelihood, LocationScale):
+        if not isinstance(likelihood, LocationScale) or _needs_gradient(covariates):
             return super().fill(inputs, covariates, missing, likelihood)
         # The mean is the draw whose noise is zero.
         params, memory = self._run(None, inputs.masked_fill(missing, 0), covariates, missing)
@@ -98,7 +109,7 @@ class FusedLSTM(Network):
         unit: Tensor,
         remember: bool,
     ) -> tuple[Tensor, Tensor, Any]:
-        if not isinstance(likelihood, LocationScale):
+        if not isinstance(likelihood, LocationScale) or _needs_gradient(covariates):
             return super().generate(memory, noise, covariates, likelihood, unit, remember)
         fed = noise[:, :-1]
         drawn = torch.ones_like(fed, dtype=torch.bool)
