@@ -178,3 +178,19 @@ def test_a_covariates_future_follows_the_historys_calendar(times, later):
     covariates = {"count": pd.Series(np.arange(13.0), times.append(later))}
     paths = forecast.sample(model, pd.Series(1.0, times), covariates=covariates, samples=1)
     assert paths.values.ravel().tolist() == [10, 11, 12]
+
+
+def test_a_flag_is_a_covariate_of_zeros_and_ones():
+    flags = PRICE > 1.5
+    means = [
+        forecast.expect(MODELS["torch"], HISTORY, TOTAL, covariates=COVARIATES | {"price": one})
+        for one in (flags, flags.astype("boolean"), flags.astype(float))
+    ]
+    assert means[0].equals(means[2]) and means[1].equals(means[2])
+
+
+def test_the_attacker_does_not_hold_a_future_that_the_model_never_reads():
+    options = {"context": 4, "preprocessing": "standardised", "training": forecast.Training(rounds=1)}
+    model = forecast.fit(HISTORY, 3, covariates=COVARIATES, known=["heat"], **options)
+    lags = attack(model, perturb=["price", "heat"]).perturbation(0.5).columns.to_frame(index=False)
+    assert lags.groupby("input")["lag"].min().to_dict() == {"heat": -3, "price": 0}

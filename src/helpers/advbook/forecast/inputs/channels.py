@@ -1,6 +1,6 @@
 """A window's channels: the covariates that a model reads beside the history, and for a joint model all series."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,10 +33,12 @@ class Inputs:
     Attributes:
         covariates: their names, in the model's order. `None` accepts any.
         joint: it forecasts all series together: any series, or those named, in that order.
+        past: the covariates whose future it never reads.
     """
 
     covariates: Sequence[Hashable] | None = ()
     joint: bool | Sequence[Hashable] = False
+    past: Collection[Hashable] = ()
 
     def __post_init__(self) -> None:
         for name, other in (("covariates", None), ("joint", bool)):
@@ -60,7 +62,8 @@ def _covariate(windows: Windows, name: Hashable, given: object, horizon: int, sh
         )
     if shared and isinstance(readings, pd.DataFrame):
         raise InputError("A joint model takes one Series for all, not a DataFrame.")
-    table = History.of(readings if isinstance(readings, pd.DataFrame) else readings.rename(name))
+    frame = readings if isinstance(readings, pd.DataFrame) else readings.to_frame(name)
+    table = History.of(frame.astype(dict.fromkeys(frame.select_dtypes(["bool", "boolean"]), "Float64")))
     columns = (
         table.series.get_indexer(history.series) if isinstance(readings, pd.DataFrame) else np.zeros(1, int)
     )
@@ -73,7 +76,7 @@ def _covariate(windows: Windows, name: Hashable, given: object, horizon: int, sh
     values = np.where((rows >= 0)[:, None] & (columns >= 0), table.values[rows][:, columns], np.nan)
     table.refuse(np.isinf(table.values), "a finite number")
     values = np.broadcast_to(values, (len(times), len(history.series)))
-    known = not isinstance(given, Past) and not np.isnan(values[windows.ends.min() + 1 :]).all()
+    known = not np.isnan(values[windows.ends.min() + 1 :]).all()
     domain = NUMBERS_WITH_GAPS if windows.domain.gaps else replace(NUMBERS, advice="")
     channel = replace(
         windows, history=History(times, history.series, values), domain=domain, ahead=horizon * known
@@ -113,8 +116,9 @@ def with_channels(
             raise InputError(
                 f"The covariate {name!r} needs another name: perturb would take it for a series."
             )
+        ahead = 0 if name in inputs.past or isinstance(covariates[name], Past) else horizon
         try:
-            channels[name] = _covariate(windows, name, covariates[name], horizon, shared=bool(series))
+            channels[name] = _covariate(windows, name, covariates[name], ahead, shared=bool(series))
         except InputError as error:
             raise InputError(f"The covariate {name!r} cannot be used. {error}") from None
     listed = perturb if pd.api.types.is_list_like(perturb) else [HISTORY if perturb is None else perturb]

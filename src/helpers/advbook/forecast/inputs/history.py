@@ -85,8 +85,9 @@ class History:
 
     def extended(self, steps: int, known: pd.Index | None = None) -> pd.Index:
         """The times, and `steps` more. Irregular times go on as the `known` ones do, and then by their usual step."""
-        times = self.times
-        if isinstance(times, pd.PeriodIndex):
+        if not steps:
+            return self.times
+        if isinstance(times := self.times, pd.PeriodIndex):
             return times.append(pd.period_range(times[-1] + 1, periods=steps))
         if isinstance(times, pd.DatetimeIndex) and (frequency := pd.DatetimeIndex(times, freq="infer").freq):
             return times.append(

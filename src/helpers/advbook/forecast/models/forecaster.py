@@ -66,8 +66,8 @@ class Forecaster(Model):
             Calendar(series, frequency, architecture.embedding) if architecture.embedding else None
         )
         self.exogenous = Exogenous(exogenous) if exogenous else None
-        self.inputs = Inputs(list(exogenous or {}))
         self.known = tuple(name for name, ahead in (exogenous or {}).items() if ahead)
+        self.inputs = Inputs(list(exogenous or {}), past=sorted(set(exogenous or {}) - set(self.known)))
         inputs = 1 + sum(part.width for part in (self.covariates, self.exogenous) if part)
         self.network = architecture.build_network(inputs, self.likelihood.outputs)
         self.training_log = pd.DataFrame({"training": [], "validation": []})
