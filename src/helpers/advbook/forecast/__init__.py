@@ -1,8 +1,10 @@
 """Probabilistic forecasters, their expectations, and attacks on them (Dang-Nhu et al., 2020)."""
 
 from advbook.forecast.adapters.chronos import from_chronos
+from advbook.forecast.adapters.frames import FrameForecaster
 from advbook.forecast.adapters.functions import SampleFunction, TorchForecaster
 from advbook.forecast.adapters.gluonts import from_gluonts
+from advbook.forecast.adapters.nixtla import from_nixtla
 from advbook.forecast.attacks.entry import attack
 from advbook.forecast.attacks.result import AttackResult
 from advbook.forecast.attacks.transfers import transfer
@@ -55,6 +57,7 @@ __all__ = [
     "CumulativeReturn",
     "Event",
     "Forecaster",
+    "FrameForecaster",
     "HighestRatio",
     "IntervalWidth",
     "LevelShift",
@@ -91,6 +94,7 @@ __all__ = [
     "fit",
     "from_chronos",
     "from_gluonts",
+    "from_nixtla",
     "gradient",
     "harden",
     "load",
