@@ -158,22 +158,23 @@ class Oracle:
 
 
 def _answers(problem: Problem, asked: list[tuple[Oracle, Query]]) -> list[tuple[np.ndarray, np.ndarray]]:
-    """One call of the model, for queries that differ only in their points."""
+    """One call of the model, for queries that differ only in their points and radii."""
     first, ends = asked[0][1], np.cumsum([len(query.deltas) for _, query in asked])
     rows = np.repeat([oracle.row for oracle, _ in asked], np.diff(ends, prepend=0))
     deltas = np.zeros((len(rows), problem.width))
     for (oracle, query), end in zip(asked, ends, strict=True):
         deltas[end - len(query.deltas) : end, oracle.movable] = query.deltas
-    delta = problem.region.low.new_tensor(deltas)
-    if first.radii is None:
-        delta = torch.maximum(delta, problem.floor[rows])
-    else:
-        radii = delta.new_tensor(np.concatenate([query.radii for _, query in asked]))[:, None]
+    wanted = problem.region.low.new_tensor(deltas)
+    delta = torch.maximum(wanted, problem.floor[rows])
+    if (bounded := np.repeat([query.radii is not None for _, query in asked], np.diff(ends, prepend=0))).any():
+        radii = wanted.new_tensor(np.concatenate([q.radii for _, q in asked if q.radii is not None]))[:, None]
         # With a little to spare, the final check need not shrink a solution, which would lift it off its floors.
-        delta = problem.region[rows].nearest(delta, radii * (1 - 2e-6 * (problem.region.tick is None)))
+        radii = radii * (1 - 2e-6 * (problem.region.tick is None))
+        nearest = problem.region[rows[bounded]].nearest(wanted[bounded], radii)
         # float32 must not round a value that is on its floor to just above.
         if problem.region.weights is None:
-            delta = delta * (1 + 3e-7 * (delta <= problem.floor[rows] * (1 - 1e-7)))
+            nearest = nearest * (1 + 3e-7 * (nearest <= problem.floor[rows[bounded]] * (1 - 1e-7)))
+        delta[bounded] = nearest
     values = problem.value(rows, delta.to(problem.units), first.samples, "queries", first.draw)
     parts = (np.split(part.double().cpu().numpy(), ends[:-1]) for part in (delta, values))
     return [
@@ -185,12 +186,14 @@ def run(problem: Problem, searches: Mapping[Oracle, Steps[T]]) -> dict[Oracle, T
     """Advance all searches side by side, and return what each returned."""
     replies: dict[Oracle, Any] = dict.fromkeys(searches)
     results, size = {}, max(_VALUES_PER_CALL // (BATCH * problem.width), 1)
+    # A black box may cost much for each call. A network's rounding depends on its batch, so its probes stay apart.
+    apart = problem.estimand.model.differentiable
     while replies:
         alike = defaultdict(list)
         for oracle, reply in replies.items():
             try:
                 query = searches[oracle].send(reply)
-                alike[query.radii is None, query.samples, query.draw].append((oracle, query))
+                alike[apart and query.radii is None, query.samples, query.draw].append((oracle, query))
             except StopIteration as end:
                 results[oracle] = end.value
         replies = {}
