@@ -21,6 +21,7 @@ parts:
       - file: book/manual/audit_forecaster
       - file: book/manual/audit_classifier
       - file: book/manual/models
+      - file: book/manual/frames
       - file: book/manual/chronos
       - file: book/manual/covariates
       - file: book/manual/training_covariates

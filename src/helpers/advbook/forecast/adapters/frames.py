@@ -93,7 +93,9 @@ class FrameForecaster(_Wrapper, QuantileModel):
         """`(W, 1, levels * H)`, for `variates` `(W, 1 + covariates, context + horizon)`."""
         covariates = list(batch.channels)[batch.joint :]
         if taken := {*KEYS, "series", "y"}.intersection(covariates):
-            raise InputError(f"The covariate {taken.pop()!r} needs another name: the frames have that column.")
+            raise InputError(
+                f"The covariate {taken.pop()!r} needs another name: the frames have that column."
+            )
 
         def frame(steps: slice, names: list[Hashable]) -> pd.DataFrame:
             span = ends[:, None] + np.arange(1 - self.context, 1 + self.horizon)[steps]
@@ -104,7 +106,9 @@ class FrameForecaster(_Wrapper, QuantileModel):
             return pd.DataFrame(keys | values, copy=False)
 
         def call() -> np.ndarray:
-            future = frame(slice(self.context, None), [one for one in covariates if batch.channels[one].ahead])
+            future = frame(
+                slice(self.context, None), [one for one in covariates if batch.channels[one].ahead]
+            )
             with model_errors("to forecast"):
                 returned = self.function(frame(slice(self.context), ["y", *covariates]), future.copy())
                 return self._read(returned, future).reshape(len(ids), self.horizon, -1).swapaxes(1, 2)

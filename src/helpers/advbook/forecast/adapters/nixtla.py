@@ -44,7 +44,9 @@ def _forward(fitted: Any, past: pd.DataFrame, future: pd.DataFrame, **options: A
 def _predict(fitted: Any, past: pd.DataFrame, future: pd.DataFrame, **options: Any) -> pd.DataFrame:
     call, ts = copy.copy(fitted), copy.copy(fitted.ts)  # `predict` replaces the object's stored series
     static, call.ts = ts.static_features_, ts
-    if ts.id_col in ts.features_order_:  # the name stays a feature, and another column tells the windows apart
+    if (
+        ts.id_col in ts.features_order_
+    ):  # the name stays a feature, and another column tells the windows apart
         ts.id_col = "_window"
     names = {"unique_id": ts.id_col, "ds": ts.time_col, "y": ts.target_col}
     new = past.drop(columns="series").rename(columns=names)
@@ -54,9 +56,12 @@ def _predict(fitted: Any, past: pd.DataFrame, future: pd.DataFrame, **options: A
     known = future.drop(columns="series").rename(columns=names) if future.shape[1] > 3 else None
     with warnings.catch_warnings():
         for name, transform in ts.transforms.items():
-            if getattr(transform, "update_samples", 0) <= 1:  # it does not say how much history it needs
+            if type(transform).__name__ != "Combine":  # which may divide 0 by 0
                 warnings.filterwarnings("error", f"Found null values in .*{re.escape(name)}[,.]")
-        found = call.predict(new_df=new[[*order, *new.columns.difference(order)]], X_df=known, **options)
+        try:
+            found = call.predict(new_df=new[[*order, *new.columns.difference(order)]], X_df=known, **options)
+        except UserWarning as warning:
+            raise InputError(f"context is too short for the model's features. {warning}") from None
     if call.ts.features_order_ != ts.features_order_:
         raise InputError(f"The model's features are {ts.features_order_}, not {call.ts.features_order_}.")
     return found.rename(columns={theirs: ours for ours, theirs in names.items()})
@@ -66,7 +71,9 @@ def _quantiles(call: Any, columns: dict[float, str], past: pd.DataFrame, future:
     for name in past.columns[4:]:
         if (missing := future.reindex(columns=[name])[name].isna()).any():
             time = when(future["ds"][missing.idxmax()])
-            raise InputError(f"Nixtla needs the future of the covariate {name!r}, which is not known at {time}.")
+            raise InputError(
+                f"Nixtla needs the future of the covariate {name!r}, which is not known at {time}."
+            )
     # Where each series comes once it keeps its name, so the mixing check also compares with the owner's own call.
     ids = future.drop_duplicates("unique_id").set_index("unique_id")["series"]
     if named := ids.is_unique:
@@ -104,7 +111,9 @@ def from_nixtla(
     """
     kinds, private = {kind.__name__ for kind in type(fitted).__mro__}, copy.copy(fitted)
     if not kinds & {"StatsForecast", "MLForecast"}:
-        raise InputError(f"from_nixtla needs a StatsForecast or an MLForecast, not a {type(fitted).__name__}.")
+        raise InputError(
+            f"from_nixtla needs a StatsForecast or an MLForecast, not a {type(fitted).__name__}."
+        )
     trees = "MLForecast" in kinds
     if (trees or forward) and not hasattr(fitted, "models_" if trees else "fitted_"):
         raise InputError(f"The {type(fitted).__name__} is not fitted. Call its fit first.")
@@ -128,7 +137,9 @@ def from_nixtla(
         raise InputError(f"context is {context}, and {longest} needs the last {needs[longest]} values.")
     level = [check("level", one, Annotated[int | float, Field(gt=0, lt=100)]) for one in np.ravel(level)]
     sides = [(sign, side, one) for sign, side in ((-1, "lo"), (1, "hi")) for one in level]
-    columns = {0.5: name} | {round(0.5 + sign * one / 200, 9): f"{name}-{side}-{one}" for sign, side, one in sides}
+    columns = {0.5: name} | {
+        round(0.5 + sign * one / 200, 9): f"{name}-{side}-{one}" for sign, side, one in sides
+    }
     method = _predict if trees else _forward if forward else _forecast
     call = partial(method, copy.deepcopy(private), h=horizon, level=level or None)
     predict = partial(_quantiles, call, columns)

@@ -166,7 +166,9 @@ def _answers(problem: Problem, asked: list[tuple[Oracle, Query]]) -> list[tuple[
         deltas[end - len(query.deltas) : end, oracle.movable] = query.deltas
     wanted = problem.region.low.new_tensor(deltas)
     delta = torch.maximum(wanted, problem.floor[rows])
-    if (bounded := np.repeat([query.radii is not None for _, query in asked], np.diff(ends, prepend=0))).any():
+    if (
+        bounded := np.repeat([query.radii is not None for _, query in asked], np.diff(ends, prepend=0))
+    ).any():
         radii = wanted.new_tensor(np.concatenate([q.radii for _, q in asked if q.radii is not None]))[:, None]
         # With a little to spare, the final check need not shrink a solution, which would lift it off its floors.
         radii = radii * (1 - 2e-6 * (problem.region.tick is None))
