@@ -105,6 +105,8 @@ def test_every_public_name_is_in_the_reference_with_an_example(html, module):
         "ELECTRICITY_PENALTY",
         "from_gluonts",
         "from_chronos",
+        "from_nixtla",
+        "FrameForecaster",
     }  # in Chapter 5, and in the manual
     assert set(module.__all__) - set(re.findall(rf"{short}\.(\w+)", examples)) <= returned | elsewhere
 
