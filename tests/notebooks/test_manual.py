@@ -57,8 +57,6 @@ def test_the_python_blocks_of_a_page_run_in_order(page, tmp_path, monkeypatch, r
     monkeypatch.chdir(tmp_path)
     namespace = readers_own(page)
     for block in blocks(page, "python"):
-        if "from sktime" in block:
-            pytest.importorskip("sktime", reason="the page's last block needs sktime")
         exec(compile(block, page, "exec"), namespace)
 
 

@@ -96,6 +96,14 @@ def test_an_attack_on_chronos2_follows_its_pipelines_gradient_and_replays(chrono
     assert result.table["shift"].item() == pytest.approx(budget * np.linalg.norm(gradient), rel=0.1)
 
 
+def test_chronos2_attacks_several_series_without_covariates_each_as_if_alone(chronos2):
+    def shifts(history):
+        model, options = forecast.from_chronos(chronos2, 48, 20), {"direction": "up", "epsilons": [0.3, 3]}
+        return forecast.attack(model, history, forecast.Total(20), **options).table["shift"]
+
+    np.testing.assert_allclose(shifts(HISTORY)[:2], shifts(HISTORY[["C0"]]), rtol=0.01)
+
+
 def test_a_saved_folder_loads_and_a_model_that_cannot_be_had_is_named(bolt, tmp_path):
     bolt.model.save_pretrained(tmp_path)
     means = [forecast.sample(forecast.from_chronos(one, 48, 4), HISTORY).mean() for one in (bolt, tmp_path)]

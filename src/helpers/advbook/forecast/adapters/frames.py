@@ -10,7 +10,7 @@ from torch import Tensor
 
 from advbook.core.checks import Fraction, check
 from advbook.core.errors import InputError, model_errors
-from advbook.forecast.adapters.functions import _Wrapper
+from advbook.forecast.adapters.functions import Wrapper
 from advbook.forecast.adapters.mixing import MixingCheck
 from advbook.forecast.inputs.channels import Inputs
 from advbook.forecast.inputs.history import History, when
@@ -20,7 +20,7 @@ from advbook.forecast.models.base import QuantileModel, Sampling
 KEYS = ["unique_id", "ds"]
 
 
-class FrameForecaster(_Wrapper, QuantileModel):
+class FrameForecaster(Wrapper, QuantileModel):
     """Any function of long frames that gives a point forecast or quantiles. It is attacked by queries.
 
     Args:
@@ -59,7 +59,7 @@ class FrameForecaster(_Wrapper, QuantileModel):
     def encode(self, history: Tensor, batch: Batch) -> tuple[Tensor, Batch]:  # type: ignore[override]
         """A row for each window: its series and its covariates side by side, then its origin and its column."""
         own = torch.nn.functional.pad(history, (0, self.horizon), value=np.nan)[:, None]
-        variates = torch.cat([own] * (not batch.joint) + [batch.inputs] * bool(batch.channels), 1)
+        variates = torch.cat([own] * (not batch.joint) + [batch.inputs], 1)
         return torch.cat([variates.flatten(1), own.new_tensor(np.c_[batch.ends, batch.columns])], 1), batch
 
     def quantiles(self, state: tuple[Tensor, Batch]) -> Tensor:

@@ -28,7 +28,7 @@ def _as_paths(returned: Any) -> Tensor:
         ) from error
 
 
-class _Wrapper(Model):
+class Wrapper(Model):
     example: Tensor  # of the device that the function works on, and of its dtype or float32 if that is wider
     shares_weights = False  # a module may write to them, as LoRA does when it enters eval mode
 
@@ -90,7 +90,7 @@ class _Wrapper(Model):
         return paths.to(self.example)
 
 
-class TorchForecaster(_Wrapper):
+class TorchForecaster(Wrapper):
     """Any differentiable torch forecaster.
 
     Args:
@@ -147,7 +147,7 @@ class TorchForecaster(_Wrapper):
         return paths[torch.arange(len(paths)), :, own] if self.series else paths
 
 
-class SampleFunction(_Wrapper):
+class SampleFunction(Wrapper):
     """Any function that draws forecast samples. It needs no gradients, and is attacked by queries.
 
     Args:

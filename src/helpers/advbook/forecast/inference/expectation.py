@@ -134,7 +134,7 @@ def gradient(
     """
     estimand = Estimand(frozen(model, device), statistic, given)
     if not model.differentiable:
-        raise InputError("A SampleFunction has no gradient. forecast.attack searches it by queries.")
+        raise InputError("This model has no gradient. forecast.attack searches it by queries.")
     if estimator == "auto":
         unbiased = not isinstance(model, Density) if estimand.continuous is None else estimand.continuous
         estimator = "reparametrization" if unbiased or not estimand.sampling.random else "score"

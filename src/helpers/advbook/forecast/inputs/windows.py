@@ -205,8 +205,10 @@ class Batch(Windows):
 
     def _selected(self, rows: Selection) -> dict[str, Any]:
         features = {name: tensor[rows] for name, tensor in self.features.items()}
-        inputs = self.inputs[rows] if self.channels else self.inputs
-        return super()._selected(rows) | {"values": self.values[rows], "inputs": inputs, "features": features}
+        values = self.values[rows]
+        # Indexing by an array is slow beside the price attack's small steps, and an empty tensor needs none.
+        inputs = self.inputs[rows] if self.channels else values.new_empty(len(values), *self.inputs.shape[1:])
+        return super()._selected(rows) | {"values": values, "inputs": inputs, "features": features}
 
     @cached_property
     def clean(self) -> Tensor:
