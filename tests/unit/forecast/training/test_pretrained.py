@@ -15,7 +15,7 @@ from toy_models import loads
 CONTEXT, HORIZON = 48, 4
 HISTORY = loads(days=8)
 LAST = torch.tensor(HISTORY.to_numpy().T[:, -CONTEXT:], dtype=torch.float32)
-BRIEF = forecast.Training(rounds=1, updates=2, batch=4, learning_rate=1e-4)
+BRIEF = forecast.Training(rounds=1, updates=2, batch=4)
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +24,7 @@ def model(bolt):
 
 
 def test_adversarial_training_lowers_the_shift_both_ways(model, device):
-    training = forecast.Training(rounds=1, updates=20, batch=4, learning_rate=1e-4)
+    training = forecast.Training(rounds=1, updates=20, batch=4)
     defence = forecast.AdversarialTraining(2, share=0.1, steps=2)
     hardened = forecast.harden(model, HISTORY, defence, training=training, device=device)
     options = {"epsilons": 2, "method": forecast.PGD(steps=10), "origins": HISTORY.index[-24::6]}
@@ -39,7 +39,7 @@ def test_adversarial_training_lowers_the_shift_both_ways(model, device):
 @pytest.mark.parametrize("horizon", [HORIZON, 64])
 def test_the_validation_loss_is_the_networks_own_loss(bolt, horizon):
     history = HISTORY.mask(np.random.default_rng(0).random(HISTORY.shape) < 0.1)
-    training = forecast.Training(rounds=1, updates=1, batch=2, learning_rate=1e-4, validation=0.001)
+    training = forecast.Training(rounds=1, updates=1, batch=2, validation=0.001)
     tuned = forecast.harden(forecast.from_chronos(bolt, CONTEXT, horizon), history, None, training=training)
     values = torch.tensor(history.to_numpy().T, dtype=torch.float32)
     past, truth = values[:, -CONTEXT - horizon :].split([CONTEXT, horizon], 1)

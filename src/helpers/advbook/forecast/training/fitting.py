@@ -52,7 +52,8 @@ class Training(Settings):
         updates: in a round.
         patience: stop after this many rounds without a better validation loss.
         batch: windows in an update.
-        learning_rate: Adam's.
+        learning_rate: Adam's. By default 0.01, and 0.0001 for Chronos-Bolt,
+            whose pretraining a larger one would erase.
         validation: the share of the times, at the end, that is held out.
     """
 
@@ -60,12 +61,12 @@ class Training(Settings):
     updates: Count = 10
     patience: Count = 20
     batch: Annotated[Count, Field(le=16_384)] = 32
-    learning_rate: Positive = 0.01
+    learning_rate: Positive | None = None
     validation: Fraction = 0.15
 
 
 _HARDENING = Training(rounds=20, updates=20, patience=20, learning_rate=0.005)
-_FINE_TUNING = Training(rounds=8, updates=50, batch=16, learning_rate=1e-4)
+_FINE_TUNING = Training(rounds=8, updates=50, batch=16)
 
 
 def _losses(
@@ -148,7 +149,8 @@ def _train(
     if regime is None and isinstance(model, Forecaster) and isinstance(model.preprocessing, Scaled):
         _initialise(model, train[generator.integers(len(train), size=256)])
     regime = regime or Regime()
-    optimizer = torch.optim.Adam(model.parameters(), training.learning_rate, fused=True)
+    learning_rate = training.learning_rate or (1e-4 if isinstance(model, ChronosBolt) else 0.01)
+    optimizer = torch.optim.Adam(model.parameters(), learning_rate, fused=True)
     average, log = copy.deepcopy(model).requires_grad_(False), []
     best, best_round, best_score = average, 0, (math.inf, math.inf)
     with progress(training.rounds, "Training", "round") as bar:
