@@ -5,7 +5,8 @@ from papermill.cli import _resolve_type as as_injected
 from sklearn.model_selection import train_test_split
 
 from advbook.core.budgets import checked_budgets
-from advbook.core.errors import InputError, fraction, positive_number, whole_number
+from advbook.core.checks import Count, Fraction, Positive, check
+from advbook.core.errors import InputError
 from advbook.core.seeds import seeded
 from advbook.studies.run import Run
 
@@ -41,11 +42,11 @@ def test_a_folder_may_be_named_by_a_number_or_from_home(tmp_path, monkeypatch):
     assert Run(data_dir="").folder is None
 
 
-@pytest.mark.parametrize("check", [whole_number, positive_number, fraction, lambda _, x: checked_budgets(x)])
-def test_a_check_refuses_what_no_float_holds(check):
+@pytest.mark.parametrize("rule", [Count, Positive, Fraction, None])
+def test_a_check_refuses_what_no_float_holds(rule):
     for value in (10**400, float("inf"), np.float32("inf"), float("nan"), True, np.True_, "1", None):
         with pytest.raises(InputError, match="must be"):
-            check("size", value)
+            check("size", value, rule) if rule else checked_budgets(value)
 
 
 def test_a_message_quotes_numpy_scalars_as_plain_values():
