@@ -65,13 +65,14 @@ def test_the_intervals_of_a_quantile_and_of_its_shift_cover_the_truth():
     assert 0.91 < ((table["shift_low"] <= truth) & (table["shift_high"] >= truth)).mean() < 0.99
 
 
-def test_the_interval_of_a_quantile_of_counts_covers_it_at_the_edge_of_a_step():
+@pytest.mark.parametrize("unit", [1, 0.3])
+def test_the_interval_of_a_quantile_of_counts_covers_it_at_the_edge_of_a_step(unit):
     rate = 4.66  # the chance of 7 or less is within 0.001 of 0.9
-    model = forecast.SampleFunction(lambda x, n, rng: rng.poisson(rate, (n, 1)), 2, 1)
+    model = forecast.SampleFunction(lambda x, n, rng: unit * rng.poisson(rate, (n, 1)), 2, 1)
     found = forecast.expect(model, pd.DataFrame(np.tile(HISTORY, 100)), forecast.Quantile(FIRST, 0.9))
-    truth = stats.poisson.ppf(0.9, rate)
+    truth = unit * stats.poisson.ppf(0.9, rate)
     assert found["mean"].nunique() > 1
-    assert ((found["low"] <= truth) & (found["high"] >= truth)).mean() > 0.94
+    assert ((found["low"] <= truth + 1e-9) & (found["high"] >= truth - 1e-9)).mean() > 0.94
 
 
 @pytest.mark.parametrize("kind", ["sampled", "quantiles"])
@@ -110,6 +111,12 @@ def test_a_quantile_model_interpolates_its_levels_and_gives_its_median_by_defaul
         ),
         (SAMPLED, forecast.Quantile(FIRST, 0.99), {}, "needs 10,000"),
         (SAMPLED, FIRST, {"given": forecast.AtLeast(forecast.Quantile(FIRST, 0.9), 1)}, "whole forecast"),
+        (
+            forecast.Smoothed(Deciles(), 1),
+            forecast.IntervalWidth(FIRST),
+            {},
+            "keeps only this model's median",
+        ),
         (SAMPLED, forecast.Coverage(2), {}, "needs the true values after series 'a'"),
     ],
 )

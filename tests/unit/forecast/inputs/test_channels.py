@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from advbook import forecast
+from advbook.audits import audit_forecaster
 from advbook.core.errors import InputError
 
 RNG, HOURS = np.random.default_rng(0), pd.date_range("2024-01-01", periods=23, freq="h")
@@ -194,3 +195,66 @@ def test_the_attacker_does_not_hold_a_future_that_the_model_never_reads():
     model = forecast.fit(HISTORY, 3, covariates=COVARIATES, known=["heat"], **options)
     lags = attack(model, perturb=["price", "heat"]).perturbation(0.5).columns.to_frame(index=False)
     assert lags.groupby("input")["lag"].min().to_dict() == {"heat": -3, "price": 0}
+
+
+@pytest.mark.parametrize(
+    ("times", "finer", "later"),
+    [
+        (
+            pd.date_range("2024-01-01", periods=200, freq="h"),
+            "15min",
+            ["2024-01-09 08:00", "2024-01-09 09:00"],
+        ),
+        (pd.bdate_range("2024-01-01", "2024-02-02"), "D", ["2024-02-05", "2024-02-06"]),
+        (pd.date_range("2023-01-31", periods=12, freq="ME"), "D", ["2024-01-31", "2024-02-29"]),
+    ],
+    ids=["hours", "weekdays", "months"],
+)
+def test_an_old_absent_row_does_not_move_a_covariates_future(times, finer, later):
+    model = forecast.SampleFunction(
+        lambda x, n, rng, c: np.tile(c[0, -2:], (n, 1)), 4, 2, covariates=["count"]
+    )
+    clock = pd.date_range(times[0], "2024-03-01", freq=finer)
+    count = pd.Series(np.arange(len(clock)), clock)
+    paths = forecast.sample(model, pd.Series(1.0, times.delete(3)), covariates={"count": count}, samples=1)
+    assert paths.values.ravel().tolist() == count[pd.to_datetime(later)].tolist()
+
+
+@pytest.mark.parametrize("frost", [HOURS[21], HOURS[0] - pd.Timedelta(days=9)], ids=["ahead", "long before"])
+def test_a_covariate_that_is_negative_at_any_time_has_no_floor(frost):
+    heat = pd.Series(0.1, HOURS)
+    heat[frost] = -3
+    result = attack(MODELS["torch"], perturb="heat", covariates=COVARIATES | {"heat": heat})
+    np.testing.assert_allclose(result.table["shift"], 1.5 * np.linalg.norm(ON_HEAT), rtol=0.01)
+
+
+def test_a_victim_with_another_feed_gets_the_change_and_not_the_readings():
+    result = attack(MODELS["torch"], perturb="heat", epsilons=[0, 0.5])
+    table = forecast.transfer(result, MODELS["torch"], TOTAL, covariates=COVARIATES | {"heat": HEAT + 10})
+    np.testing.assert_allclose(table["shift"], result.table["shift"], atol=1e-3)
+
+
+@pytest.mark.parametrize("block", [slice(24, 48), slice(42, 48), slice(48, 54), slice(48, 72)], ids=str)
+def test_a_rule_on_a_block_beside_the_origin_is_found(block):
+    def rule(x, samples, rng, covariates):
+        return np.full((samples, 24), x[-1] / 1000 + 50 * (covariates[0, block].mean() < 9))
+
+    model, budget = (
+        forecast.SampleFunction(rule, 48, 24, covariates=["heat"]),
+        1.1 * (block.stop - block.start) ** 0.5,
+    )
+    options = {
+        "covariates": {"heat": pd.Series(10.0, range(72))},
+        "perturb": ["heat", "history"],
+        "norm": "absolute_l2",
+    }
+    result = forecast.attack(
+        model, pd.Series(1.0, range(48)), forecast.ValueAt(1), direction="up", epsilons=[budget], **options
+    )
+    assert result.table["shift"].item() >= 50
+
+
+@pytest.mark.parametrize("model", [JOINT["torch"], MODELS["torch"]], ids=["joint", "covariates"])
+def test_the_audit_refuses_a_model_whose_other_inputs_it_would_leave_alone(model):
+    with pytest.raises(InputError, match="cannot judge a joint model or one with covariates"):
+        audit_forecaster(HISTORY, model=model, threshold=0.5)

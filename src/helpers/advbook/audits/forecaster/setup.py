@@ -80,6 +80,11 @@ class Setup:
         self.absent_times, self.notes = len(self.history) - len(history), history.attrs.get("notes", [])
         self.origins = last_readings(self.history)
         self.model = _victim(model, self.history, horizon or 10, **options)
+        if self.model.inputs.joint or self.model.inputs.covariates:
+            raise InputError(
+                "The audit changes each series' own history alone, so it cannot judge a joint model or one with "
+                "covariates. Attack this one with forecast.attack, and name its inputs in perturb."
+            )
         self.horizon = horizon or self.model.horizon
         if self.horizon > self.model.horizon and not self.model.sampling.any_horizon:
             raise InputError(f"horizon is {horizon}, and this model forecasts {self.model.horizon} steps.")

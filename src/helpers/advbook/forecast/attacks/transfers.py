@@ -51,7 +51,10 @@ def transfer(
     theirs, parts = attacked.held_lags.get_indexer(loader.windows.held_lags), []
     for place, batch in loader.batches(WINDOWS_PER_BATCH, "Transferring"):
         threat = replace(result._threat, windows=batch)
-        shown = result._threat[place].apply(result._deltas[:, place])[..., theirs]
+        source = result._threat[place]
+        shown, clean = source.apply(result._deltas[:, place])[..., theirs], source.clean[:, theirs]
+        # The victim's covariates may differ from the surrogate's. It then gets the same change.
+        shown = np.where(clean == threat.clean, shown, threat.clean + np.nan_to_num(shown - clean))
         histories = np.where(theirs >= 0, shown, threat.clean)
         if (wrong := np.asarray(threat.refused(histories).any((0, 2)))).any():
             raise InputError(

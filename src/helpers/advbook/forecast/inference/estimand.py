@@ -17,6 +17,7 @@ from advbook.forecast.inference.statistics import Statistic, as_statistic
 from advbook.forecast.inputs.channels import Covariates, with_channels
 from advbook.forecast.inputs.windows import Windows
 from advbook.forecast.models.base import Density, Loader, Model, QuantileModel, like
+from advbook.forecast.models.smoothing import unsmoothed
 
 CHUNK_FLOATS = 2**25  # what one forward and backward pass may keep: 128 MB in float32
 WINDOWS_PER_BATCH = 512
@@ -50,6 +51,10 @@ class Estimand:
             raise InputError(
                 f"{'given' if parts else type(inner).__name__} needs the joint distribution of the steps, and this "
                 "model gives only quantiles or a point forecast. Ask about a value, a total or a Quantile."
+            )
+        if self.functional and self.sampling.random and isinstance(unsmoothed(model), QuantileModel):
+            raise InputError(
+                f"Smoothing keeps only this model's median, so it has no {type(self.statistic).__name__}."
             )
         if self.functional and parts:
             raise InputError(f"{type(self.statistic).__name__} cannot be conditioned with given.")

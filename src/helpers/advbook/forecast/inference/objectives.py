@@ -99,7 +99,9 @@ class QuantileObjective(Objective):
     def estimate(
         self, versions: Sequence[Tensor], keys: np.ndarray, samples: int, scheme: Scheme = PAIRED
     ) -> Estimates:
-        """The interval is by sectioning (Asmussen and Glynn, 2007), and for a quantile of counts in whole numbers."""
+        """The interval is by sectioning (Asmussen and Glynn, 2007). For a result that moves in steps, which
+        ties among the sections show, it is their whole range.
+        """
         size = max(_VALUES_AT_ONCE // (samples * self.estimand.horizon), 1)
         parts = [slice(start, start + size) for start in range(0, len(keys), size)]
         found = [
@@ -109,13 +111,16 @@ class QuantileObjective(Objective):
             for held in versions
         ]
         whole, sections = np.split(torch.stack(found, 1).cpu().numpy(), [1])
-        integer = (sections % 1 == 0).all(0)
+        value, deviations = whole[0], sections - whole
+        discrete = (np.diff(np.sort(sections, 0), axis=0) == 0).any(0)
 
         def error(deviations: np.ndarray) -> np.ndarray:
             variance = (deviations**2).sum(0) / (SECTIONS * (SECTIONS - 1))
             half = scipy.special.stdtrit(SECTIONS - 1, 0.975) * np.sqrt(variance)
-            return np.where(integer, np.ceil(half), half)
+            return np.where(discrete, np.abs(deviations).max(0), half)
 
-        value, deviations = whole[0], sections - whole
-        half, shift_half = error(deviations), error(deviations - deviations[:, :1])
-        return Estimates(value, value - half, value + half, shift_half, np.full_like(value, samples))
+        low = value + np.where(discrete, deviations.min(0).clip(max=0), -error(deviations))
+        high = value + np.where(discrete, deviations.max(0).clip(0), error(deviations))
+        return Estimates(
+            value, low, high, error(deviations - deviations[:, :1]), np.full_like(value, samples)
+        )

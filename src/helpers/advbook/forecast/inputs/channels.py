@@ -76,10 +76,14 @@ def _covariate(windows: Windows, name: Hashable, given: object, horizon: int, sh
     values = np.where((rows >= 0)[:, None] & (columns >= 0), table.values[rows][:, columns], np.nan)
     table.refuse(np.isinf(table.values), "a finite number")
     values = np.broadcast_to(values, (len(times), len(history.series)))
+    was_negative = (table.values[table.times < times[0]] < 0).any(0)[columns]
     known = not np.isnan(values[windows.ends.min() + 1 :]).all()
     domain = NUMBERS_WITH_GAPS if windows.domain.gaps else replace(NUMBERS, advice="")
     channel = replace(
-        windows, history=History(times, history.series, values), domain=domain, ahead=horizon * known
+        windows,
+        history=History(times, history.series, values, was_negative),
+        domain=domain,
+        ahead=horizon * known,
     )
     return channel.checked()
 

@@ -12,6 +12,7 @@ from advbook.core.errors import InputError
 from advbook.forecast.inputs.domains import Domain
 
 ROUNDING = 1e-6  # a smaller share of a value is a few steps of float32
+_WEEK = pd.Timedelta(weeks=1)
 _FLOAT32_RANGE = (1e-30, 1e30)  # leaves room for sums and products of values
 
 
@@ -59,6 +60,7 @@ class History:
     times: pd.Index
     series: pd.Index
     values: np.ndarray
+    was_negative: np.ndarray | bool = False  # for each series, before `times` start
 
     @classmethod
     def of(cls, frame: pd.DataFrame | pd.Series) -> "History":
@@ -80,25 +82,34 @@ class History:
     @cached_property
     def first_negative(self) -> np.ndarray:
         """For each series, the position of its first negative value, or the history's length."""
-        negative = self.values < 0
+        negative = (self.values < 0) | self.was_negative
         return np.where(negative.any(0), negative.argmax(0), len(negative))
 
-    def extended(self, steps: int, known: pd.Index | None = None) -> pd.Index:
-        """The times, and `steps` more. Irregular times go on as the `known` ones do, and then by their usual step."""
+    def extended(self, steps: int, calendar: pd.Index | None = None) -> pd.Index:
+        """The times, and `steps` more at their frequency. A `calendar` with the same past days may name holidays."""
         if not steps:
             return self.times
         if isinstance(times := self.times, pd.PeriodIndex):
             return times.append(pd.period_range(times[-1] + 1, periods=steps))
-        if isinstance(times, pd.DatetimeIndex) and (frequency := pd.DatetimeIndex(times, freq="infer").freq):
-            return times.append(
-                pd.date_range(times[-1], periods=steps + 1, freq=frequency, unit=times.unit)[1:]
-            )
         if len(times) < 2:
             raise InputError("The history needs two times or more, to tell the times that follow it.")
         step = usual_step(times)
-        if known is not None and (times[1:] - times[:-1] != step).any():
-            times = times.append(known[known > times[-1]][:steps])
-        return times.append(times[-1] + step * pd.Index(range(1, len(self.times) + steps - len(times) + 1)))
+        if not isinstance(times, pd.DatetimeIndex):
+            return times.append(times[-1] + step * pd.Index(range(1, steps + 1)))
+        regular = pd.DatetimeIndex(times if step <= _WEEK else times[-4:], freq="infer").freq
+        count = steps if regular else 20 * steps + min(_WEEK // step, 10**6)
+        later = pd.date_range(times[-1], periods=count + 1, freq=regular or step, unit=times.unit)[1:]
+        if not regular and step < _WEEK:
+            if times[-1] - times[0] >= _WEEK:  # weekends and closed hours stay closed
+                later = later[later.day_of_week.isin(times.day_of_week) & later.hour.isin(times.hour)]
+            if step == pd.Timedelta(days=1) and calendar is not None:
+                shared = calendar[(calendar >= times[0]) & (calendar <= times[-1])].equals(times)
+                later = later[later.isin(calendar) | (later > calendar[-1])] if shared else later
+        if len(later) < steps:
+            raise InputError(
+                f"The history's times are too irregular to tell the {steps} that follow {when(times[-1])}."
+            )
+        return times.append(later[:steps])
 
     def name(self, row: int, column: int) -> tuple[str, str]:
         """A cell's series and time, for a message."""

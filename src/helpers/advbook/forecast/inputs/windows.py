@@ -186,7 +186,9 @@ class Windows:
 
     def lowest(self) -> np.ndarray:
         """The least that an attacker may make each value."""
-        return self.domain.lowest(self.exact(), self.history.first_negative[self.columns] <= self.ends)
+        return self.domain.lowest(
+            self.exact(), self.history.first_negative[self.columns] <= self.ends + self.ahead
+        )
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -16,6 +16,7 @@ from torch import Tensor
 from advbook.core.budgets import L2
 from advbook.core.errors import InputError
 from advbook.core.seeds import stream
+from advbook.forecast.inputs.windows import Windows
 from advbook.forecast.methods.incumbents import Incumbents
 from advbook.forecast.methods.problem import Problem
 from advbook.forecast.threats.region import FAR
@@ -42,6 +43,16 @@ class Query:
 Steps = Generator[Query, tuple[np.ndarray, np.ndarray], T]
 
 
+def _runs(windows: Windows, movable: np.ndarray) -> list[np.ndarray]:
+    """For each held input: its movable values from the origin back, and for a known covariate ahead and in all."""
+    runs = []
+    for place in windows.places.values():
+        own = np.flatnonzero((movable >= place.start) & (movable < place.stop))
+        past, future = np.split(own, [(movable[own] < place.start + windows.context).sum()])
+        runs += [past[::-1], future, own[::-1] if len(past) and len(future) else own[:0]]
+    return [run for run in runs if len(run)]
+
+
 class Oracle:
     """One window's queries, and the best answers so far.
 
@@ -50,6 +61,7 @@ class Oracle:
 
     Attributes:
         readings: those values, and `steps`, by how much a change of 1 moves each.
+        runs: positions in a point, in the order of their distance from an origin. Level shifts cover their first few.
         low, high: the bounds of a point.
         left: how many more points may be shown to the model at this radius.
         noise: the standard error of a gain.
@@ -69,6 +81,7 @@ class Oracle:
             part[row].double().cpu().numpy()[self.movable]
             for part in (problem.region.low, problem.region.high, problem.units, problem.batch.clean)
         )
+        self.runs = _runs(problem.batch, self.movable)
         self.euclidean, self.width = isinstance(problem.ball, L2), len(self.movable)
         self.rng = np.random.default_rng(stream(problem.batch.keys[[row]], problem.seed, "queries"))
         self.exact = not problem.estimand.sampling.random

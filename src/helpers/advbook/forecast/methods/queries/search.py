@@ -121,7 +121,13 @@ def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.
     if gain < 0.98 * oracle.distance:
         # The largest budget comes first. Its spikes show which lags are worth one at the smaller.
         most = 2 * few if oracle.influence.any() else np.inf
-        for attacker, count in ((Spike(), most), (LevelShift(), most), (Ties(), few), (RandomSearch(), few)):
+        shifts = most * len(oracle.runs)
+        for attacker, count in (
+            (Spike(), most),
+            (LevelShift(), shifts),
+            (Ties(), few),
+            (RandomSearch(), few),
+        ):
             yield from attacker.steps(oracle, count)
         aim = yield from ascend(oracle, step, few, fresh=bool(oracle.noise))
         solution = solution if gain > 0 else aim

@@ -75,15 +75,20 @@ class LevelShift(SimpleAttacker):
     """
 
     def points(self, oracle: Oracle) -> Iterator[np.ndarray]:
-        width, ages = oracle.width, np.arange(oracle.width)[::-1]
-        halvings, between = (
-            np.ceil(width / 2 ** np.arange(0, width.bit_length(), step)) for step in (1, 0.5)
-        )
-        lengths = np.array([n for n in dict.fromkeys([*halvings, *_CYCLES, *between]) if n <= width])[:, None]
-        shifts = 1.0 * (ages < lengths)
-        contrasts = (2 * shifts - (ages < 2 * lengths))[2 * lengths[:, 0] <= width]
-        for patterns in (shifts, contrasts):
-            yield oracle.steepest(_both_ways(patterns / oracle.steps))
+        for contrast in (False, True):
+            for run in oracle.runs:
+                width, ages = len(run), np.full(oracle.width, np.inf)
+                ages[run] = range(width)
+                halvings, between = (
+                    np.ceil(width / 2 ** np.arange(0, width.bit_length(), step)) for step in (1, 0.5)
+                )
+                lengths = np.array([n for n in dict.fromkeys([*halvings, *_CYCLES, *between]) if n <= width])[
+                    :, None
+                ]
+                patterns = 1.0 * (ages < lengths)
+                if contrast:
+                    patterns = (2 * patterns - (ages < 2 * lengths))[2 * lengths[:, 0] <= width]
+                yield oracle.steepest(_both_ways(patterns / oracle.steps))
 
 
 def levelled(oracle: Oracle, chosen: np.ndarray, sign: float) -> np.ndarray:
