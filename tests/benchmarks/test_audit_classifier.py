@@ -55,6 +55,7 @@ def audited(folder, count, *options):
     """Seconds, the peak memory in GB of the command and its children together, and the rows attacked."""
     loans(count).to_csv(folder / "loans.csv", index=False)
     words = ["run", "audit_classifier", "-p", "data", "loans.csv", "-p", "target", "defaulted", *options]
+    (folder / "report/schema.yml").unlink(missing_ok=True)  # an earlier draft would be kept
     cost = command(folder, *words)
     check_examples(folder, own_model="model" in options)
     return *cost, json.loads((folder / "report/summary.json").read_text())["rows"]["attacked"]
