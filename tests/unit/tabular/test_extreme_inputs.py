@@ -161,7 +161,7 @@ def test_what_has_no_answer_is_refused_by_its_cause():
         (lambda: tabular.CPGD(step=-1), "step must be"),
         (lambda: tabular.CAPGD(alpha=0), "alpha must be"),
         (lambda: tabular.LowProFool(rate=float("nan")), "rate must be"),
-        (lambda: tabular.CAA(gradient="capgd"), "gradient=CAPGD"),
+        (lambda: tabular.CAA(gradient="capgd"), "gradient must be an instance of CAPGD"),
         (lambda: draft(rows[:0]), "no rows"),
         (lambda: draft(rows.set_axis([0, 1], axis=1)), "a name of its own"),
     ]:

@@ -261,6 +261,7 @@ NUMBERS = ("budget", "threshold", "epsilons", "rows", "effort", "proof_seconds",
 WRONG = [(name, value) for name in TEXTS for value in (7, 0.5, ["a"], "x" * 5000)]
 WRONG += [(name, value) for name in NUMBERS for value in ("1", True, -1, float("nan"), 10**400, [[1]])]
 WRONG += [(name, value) for name in ("decimal", "encoding") for value in (7, True, ["a"], "", "x" * 5000)]
+WRONG[WRONG.index(("ignore", ["a"]))] = ("ignore", [7])  # it takes a list of names
 WRONG += [(name, 0) for name in ("budget", "rows", "effort", "proof_seconds")]
 WRONG += [(name, value) for name in ("budget", "epsilons") for value in (1e-300, 1e300)]
 WRONG += [
