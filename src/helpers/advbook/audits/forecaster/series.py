@@ -1,7 +1,9 @@
 """A user's series prepared for an audit: a regular index, and the default forecaster for them."""
 
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -16,6 +18,40 @@ from advbook.forecast.training.cached import cached_fit
 MOST_SERIES, TEST_FORECASTS = 5000, 3
 _DAY = pd.Timedelta(days=1)
 _TRAINING = forecast.Training(rounds=100, patience=12)
+Absent = Literal["zero", "missing", "closed"]
+
+
+@dataclass(frozen=True)
+class Readings:
+    """A user's data, as the audit takes it.
+
+    Attributes:
+        history: Times by series as floats, oldest first, with NaN for a missing reading.
+        covariates: By name, as `forecast.attack` takes them. They run past the history where their future is known.
+        left_out: The series that `history` lacks, each with the reason.
+        notes: Sentences for the report, on what was passed over or assumed.
+        absent_times: How many times had no row, and are missing readings in `history`.
+    """
+
+    history: pd.DataFrame
+    covariates: dict[Hashable, Any] = field(default_factory=dict)
+    left_out: dict[Hashable, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    absent_times: int = 0
+
+
+def readings_of(
+    data: pd.DataFrame | str | Path,
+    *,
+    covariates: str | Sequence[str] | Mapping[Hashable, Any] | None = None,
+    absent: Absent | None = None,
+    **file: Any,
+) -> Readings:
+    """The readings in a DataFrame, or in a file that is read with the options `file` of `read_series`."""
+    found = history_of(data, **file)
+    history = with_absent_rows(found)
+    given = dict(covariates) if isinstance(covariates, Mapping) else {}
+    return Readings(history, given, {}, found.attrs.get("notes", []), len(history) - len(found))
 
 
 def history_of(data: Any, **file: Any) -> pd.DataFrame:
