@@ -58,7 +58,7 @@ page.draft("schema.yml", column)"""
     assert big == {"x": [-1 / 3, 1e-300], "n": [2**62 + 1, -1], "s": ["a\r=1", "'-b"]}
     summary = json.loads((out / "summary.json").read_text())
     assert summary == {
-        "format_version": 1,
+        "format_version": 2,
         "audit": "mine",
         "passed": False,
         "ratio": None,

@@ -2,9 +2,12 @@
 
 import html
 import json
+import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import partial
+from typing import Any
 
 import matplotlib as mpl
 import pandas as pd
@@ -12,13 +15,26 @@ from IPython import get_ipython
 from IPython.display import HTML, display, publish_display_data
 from myst_nb import glue
 
+from advbook.core import numerals
 from advbook.core.tasks.runner import hardware
 from advbook.plots.style import STYLE
 from advbook.studies import results
 from advbook.studies.run import Profile, Run
 
 _LITERAL = "tex2jax_ignore mathjax_ignore"  # so that MathJax leaves a name with two dollar signs alone
-_VERDICT_STYLE = "border-left: 5px solid #0072B2; background: #0072B214; padding: 0.9em 1.2em 0.1em"
+# A verdict's look is inline, so that JupyterLab shows it too: a sign, a colour, and the sides that have a border.
+_VERDICTS = {
+    None: ("", "#0072B2", "0 0 0 5px"),
+    True: ("✓", "#007A5A", "0 0 0 5px"),
+    False: ("✗", "#C03A00", "3px 3px 3px 14px"),
+}
+_HASHED = {
+    "file": "SHA-256 of the file",
+    "weights": "hash of its weights",
+    "outputs": "hash of its outputs on the audited inputs, since its weights cannot be read",
+    "content": "hash of its content",
+}
+_LABELS = ("year", "seed", "row", "series", "class", "origin")  # whole numbers that count nothing
 
 
 def start(
@@ -32,12 +48,34 @@ def start(
     return run
 
 
-def verdict(text: str) -> None:
+def verdict(text: str, passed: bool | None = None) -> None:
     """Show a report's conclusion, in plain text. The first line is the headline, and each other a paragraph."""
     headline, *lines = map(html.escape, text.strip().splitlines())
-    paragraphs = f'<p style="font-size: 1.25em; font-weight: 600">{headline}</p>'
+    sign, colour, widths = _VERDICTS[passed]
+    sign = sign and f'<span aria-hidden="true" style="color: {colour}">{sign} </span>'
+    paragraphs = f'<p style="font-size: 1.25em; font-weight: 600">{sign}{headline}</p>'
     paragraphs += "".join(f"<p>{line}</p>" for line in lines if line)
-    display(HTML(f'<div class="verdict {_LITERAL}" style="{_VERDICT_STYLE}">{paragraphs}</div>'))
+    look = f"border: solid {colour}; border-width: {widths}; background: {colour}12; padding: 0.9em 1em 0.1em"
+    display(HTML(f'<div class="verdict {_LITERAL}" style="{look}">{paragraphs}</div>'))
+
+
+def advice(sentences: Iterable[str], title: str = "What to do about it") -> None:
+    """Show a short list in plain text, or nothing if it is empty."""
+    if items := "".join(f"<li>{html.escape(sentence)}</li>" for sentence in sentences if sentence):
+        display(HTML(f'<div class="advice {_LITERAL}"><h2>{html.escape(title)}</h2><ul>{items}</ul></div>'))
+
+
+def identity(audited: Mapping[str, Any]) -> None:
+    """Show the field `identity` of an audit's summary: what was audited and when, with the hashes."""
+    entries = [("Model", model) for model in audited["models"]]
+    entries += [(name.title(), audited[name]) for name in ("data", "schema") if audited[name]]
+    items = ""
+    for title, entry in entries:
+        period = ", from {} to {}".format(*entry["period"]) if entry.get("period") else ""
+        hashed = f"<small>{_HASHED[entry['hash_of']]}: <code>{entry['hash']}</code></small>"
+        items += f"<dt>{title}</dt><dd>{html.escape(entry['name'] + period)}<br>{hashed}</dd>"
+    items += f"<dt>Audited</dt><dd>{audited['date']} (UTC), with advbook {audited['advbook']}</dd>"
+    display(HTML(f'<dl class="identity {_LITERAL}">{items}</dl>'))
 
 
 def paragraph(text: str) -> None:
@@ -77,8 +115,35 @@ def _as_text(value: object) -> object:
     return value
 
 
-def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True) -> None:
-    """Show a table, with its index if that has a name. `advbook run` saves it unrounded as `tables/<name>.csv`."""
+def _writer(column: pd.Series, digits: int | None) -> Callable[[Any], str] | None:
+    """How to write a column's numbers. Unless `digits` says, a typical entry decides the decimals of all."""
+    if column.name == "epsilon" and column.dtype.kind == "f":
+        return partial(numerals.number, digits=6)
+    if column.name == "effective_samples" or (column.dtype.kind in "iu" and column.name not in _LABELS):
+        return "{:,.0f}".format
+    if column.dtype.kind != "f" or digits is not None:
+        return None
+    sizes = column.abs().loc[lambda size: (size > 0) & (size < math.inf)]
+    power = math.floor(math.log10(sizes.median())) if len(sizes) else 0
+    if not -3 < power < 15 or sizes.max() > 1000 * sizes.median():
+        return numerals.number
+    return lambda x: f"{x:z,.{min(3, max(0, 3 - power))}f}" if math.isfinite(x) else numerals.number(x)
+
+
+def table(
+    name: str,
+    frame: pd.DataFrame,
+    digits: int | None = None,
+    show: bool = True,
+    *,
+    percent: Collection[str] = (),
+    headings: Mapping[str, str] | None = None,
+) -> None:
+    """Show a table, with its index if that has a name. `advbook run` saves it unrounded as `tables/<name>.csv`.
+
+    `digits` fixes the decimals, the columns in `percent` hold shares, and `headings` renames columns. None of these
+    changes the saved table.
+    """
     flat = frame.reset_index(drop=not any(frame.index.names))
     saved = flat.copy(deep=False)
     for place, dtype in enumerate(flat.dtypes):
@@ -88,15 +153,17 @@ def table(name: str, frame: pd.DataFrame, digits: int = 3, show: bool = True) ->
     text = saved.rename(columns=_as_text).to_csv(index=False, lineterminator="\r\n")
     description, shown = {"table": name, "csv": text}, {}
     if show:
-        formatters = {"epsilon": "{:g}".format, "effective_samples": "{:,.0f}".format}
-        shown["text/html"] = flat.rename_axis(columns=None).to_html(
-            index=False,
-            border=0,
-            classes=_LITERAL,
-            na_rep="–",
-            float_format=lambda x: f"{x:,.{digits}f}",
-            formatters=formatters,
-        )
+        writers = [numerals.percent if key in percent else _writer(own, digits) for key, own in flat.items()]
+        titled = flat.rename(columns=headings or {}).rename_axis(columns=None)
+        with pd.option_context("display.max_colwidth", None):
+            shown["text/html"] = titled.to_html(
+                index=False,
+                border=0,
+                classes=_LITERAL,
+                na_rep=numerals.MISSING,
+                float_format=lambda x: numerals.number(x) if digits is None else f"{x:z,.{digits}f}",
+                formatters=writers,
+            )
     publish_display_data(shown, {"advbook": description})
 
 

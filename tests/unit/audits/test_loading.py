@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from advbook.audits.loading import load_named
+from advbook.audits.loading import load_named, named_models
 from advbook.core.errors import InputError
 
 
@@ -37,3 +37,18 @@ def test_the_function_comes_from_the_current_folder_or_the_environment():
 def test_each_mistake_is_named(name, message):
     with pytest.raises(InputError, match=message):
         load_named(name)
+
+
+def test_several_models_are_named_in_text_a_list_or_a_dict(tmp_path):
+    (file := tmp_path / "a,b.safetensors").touch()
+    assert named_models(None) == {}
+    assert list(named_models("new:load, amazon/chronos-bolt-tiny")) == [
+        "new:load",
+        "amazon/chronos-bolt-tiny",
+    ]
+    assert list(named_models(str(file))) == [str(file)]
+    assert named_models([abs, abs]) == {"abs": abs, "abs (2)": abs}
+    assert named_models({2024: abs}) == {"2024": abs}
+    for wrong in "new:load,", [], [abs] * 9:
+        with pytest.raises(InputError, match=r"^model "):
+            named_models(wrong)

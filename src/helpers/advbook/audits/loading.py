@@ -1,11 +1,38 @@
-"""Loading a user's model from its name, `module:function`."""
+"""The models that a user names, and loading one from `module:function`."""
 
 import importlib
 import os
 import sys
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from advbook.core.errors import InputError
+
+MOST_MODELS = 8
+
+
+def named_models(model: Any) -> dict[str, Any]:
+    """Each model by its name, not yet loaded. The verdict is about the first, which is compared with the others.
+
+    `model` is None, one model, a list, a dict of names, or text with commas between the models.
+    """
+    if isinstance(model, str) and not os.path.exists(model):  # noqa: PTH110  Path raises on long text
+        model = [part.strip() for part in model.split(",")]
+    if model is None:
+        return {}
+    if isinstance(model, Mapping):
+        named = {str(name): one for name, one in model.items()}
+    else:
+        named = {}
+        for place, one in enumerate(model if isinstance(model, list | tuple) else [model], 1):
+            name = str(one) if isinstance(one, str | Path) else getattr(one, "__name__", type(one).__name__)
+            named[f"{name} ({place})" if name in named else name] = one
+    if not named or any(one is None or (isinstance(one, str) and not one) for one in named.values()):
+        raise InputError("model has an empty entry. Name one model, or several with commas between.")
+    if len(named) > MOST_MODELS:
+        raise InputError(f"model names {len(named)} models, and the limit is {MOST_MODELS}.")
+    return named
 
 
 def load_named(name: str) -> Any:

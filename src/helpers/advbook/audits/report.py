@@ -2,21 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, is_dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from advbook.audits.confirmation import Round
-
-SUMMARY_VERSION = 1
+SUMMARY_VERSION = 2
 
 
 class Audit:
     """What both audits' results do alike."""
 
     verdict: Any
+    summary: Any
 
     def __repr__(self) -> str:
         return self.verdict
@@ -39,19 +38,19 @@ def paragraphs(texts: Iterable[str]) -> str:
 
 def summary_of(audit: str, passed: bool | None, **fields: object) -> dict[str, Any]:
     """The content of `summary.json`. A DataFrame among the fields becomes a list of rows."""
-    return _plain({"format_version": SUMMARY_VERSION, "audit": audit, "passed": passed} | fields)
+    return plain({"format_version": SUMMARY_VERSION, "audit": audit, "passed": passed} | fields)
 
 
-def _plain(value: object) -> Any:
+def plain(value: object) -> Any:
     """`value` as plain JSON data, with null for a number that is missing or infinite."""
-    if isinstance(value, Round):
-        return _plain(asdict(value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return plain(asdict(value))
     if isinstance(value, pd.DataFrame):
-        return _plain(value.to_dict("records"))
+        return plain(value.to_dict("records"))
     if isinstance(value, Mapping | pd.Series):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple | np.ndarray | pd.Index):
-        return [_plain(item) for item in value]
+        return [plain(item) for item in value]
     if isinstance(value, np.number | np.bool_):
         value = value.item()
     if value is None or value is pd.NA or value is pd.NaT:

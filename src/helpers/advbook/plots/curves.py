@@ -7,6 +7,7 @@ import seaborn.objects as so
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
+from advbook.core.numerals import number
 from advbook.plots import canvas, style
 
 _CROSS = so.Dot(marker="x", stroke=1, color=style.BLACK, artist_kws={"label": "published", "zorder": 3})
@@ -24,6 +25,8 @@ def curves(
     dashes: str | None = None,
     log: str = "",
     level: float | None = None,
+    mark: float | None = None,
+    percent: str = "",
     diagonal: bool = False,
     share: bool = True,
     marker: str = "o",
@@ -31,8 +34,8 @@ def curves(
     """A line for each value of `by`, in a panel for each value of `panel`.
 
     `dashes` is a column whose values get different line styles. Without it, the score estimator's lines are dashed.
-    `log` names the logarithmic axes, as in `"xy"`. `level` and `diagonal` add a reference line, and `share` gives
-    all panels the same y axis.
+    `log` names the logarithmic axes, as in `"xy"`. `percent` names those that show a share in per cent. `level` and
+    `diagonal` add a reference line, `mark` one at the verdict's budget, and `share` gives all panels the same y axis.
     """
     names, kinds = canvas.labels(table, by), canvas.labels(table, dashes)
     lines = (names + ", " + kinds).str.removeprefix(", ").str.removesuffix(", ")
@@ -56,10 +59,14 @@ def curves(
             axis.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         if level is not None:
             axis.axhline(level, color=style.BLACK, lw=0.8)
+        if mark is not None:
+            axis.axvline(mark, color=style.GREY, ls=":", label="the verdict's budget")
         if diagonal:
             axis.axline((0, 0), (1, 1), color=style.BLACK, lw=0.8)
     for axis in figure.axes:  # only once all panels are complete, since they may share their range
         canvas.logarithmic(axis, log)
+        for name in percent:
+            getattr(axis, f"{name}axis").set_major_formatter(lambda share, _: f"{number(100 * share, 6)}%")
     return canvas.legend_below(figure)
 
 
