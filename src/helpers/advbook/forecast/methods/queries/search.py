@@ -138,3 +138,18 @@ def _check(oracle: Oracle, starts: np.ndarray, effort: float) -> Steps[tuple[np.
         elif effort > 1:
             yield from _explore(oracle, queries, gain)
     return (yield from race(oracle, solution))
+
+
+def refine(problem: Problem, budget: float, known: Tensor, queries: int) -> Tensor:
+    """Solutions at least as good as the `known` ones `(W, context)`, from a few `queries` for each window."""
+
+    def search(oracle: Oracle, starts: np.ndarray) -> Steps[tuple[np.ndarray, float]]:
+        step = yield from _start(oracle, starts, 0.25)
+        yield from Ties().steps(oracle, queries // 8)
+        yield from ascend(oracle, step, queries / 3)
+        yield from ablate(oracle, queries / 6)
+        yield from evolve(oracle, oracle.left)
+        return (yield from race(oracle, starts[0]))
+
+    samples = SAMPLES // 4 if problem.estimand.statistic.linear else SAMPLES
+    return search_budgets(problem, (budget,), search, queries, samples, known[None])[0]
