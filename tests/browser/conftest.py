@@ -9,7 +9,7 @@ from playwright.sync_api import sync_playwright
 
 from loopback import serving_folder
 
-SCREENS = {"desktop": (1280, 900), "phone": (375, 740)}
+SCREENS = {"desktop": (1280, 900), "phone": (375, 740), "paper": (680, 1000)}  # A4 within its margins
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
 
 

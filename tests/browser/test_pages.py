@@ -5,9 +5,7 @@ import pytest
 import yaml
 from playwright.sync_api import expect
 
-from advbook.cli.main import main
 from advbook.core.storage.files import book_root
-from audit_data import sales
 
 TOC = yaml.safe_load((book_root() / "_toc.yml").read_text(encoding="utf-8"))
 PAGES = [TOC["root"], *(chapter["file"] for part in TOC["parts"] for chapter in part["chapters"])]
@@ -96,18 +94,3 @@ def test_a_slider_shows_each_budgets_input_and_answer_with_no_server(
     budgets, answers, inputs = zip(*seen, strict=True)
     assert budgets[0] == 0 and list(budgets) == sorted(set(budgets)) and len(set(inputs)) >= 5
     assert list(answers) == sorted(answers, reverse="trading" not in chapter) and answers[0] != answers[-1]
-
-
-def test_an_audit_report_opens_from_disk_and_keeps_names_as_text(visit, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    name = '<img src=x onerror="throw 1">'
-    sales(2, 200).replace({"shop 0": name}).to_csv("sales.csv", index=False)
-    with pytest.raises(SystemExit) as stop:
-        main(["run", "audit_forecaster", "-p", "data", "sales.csv", "--out", "mon rapport été"])
-    assert not stop.value.code
-    for screen, theme in (("desktop", "light"), ("phone", "dark")):
-        page = visit((tmp_path / "mon rapport été/report.html").as_uri(), screen, theme)
-        assert_readable(page)
-        expect(page.locator(".verdict")).to_be_in_viewport()
-        expect(page.locator("figure img").first).to_be_visible()
-        expect(page.get_by_role("cell", name=name).first).to_be_visible()

@@ -53,7 +53,14 @@ page.draft("schema.yml", column)"""
     assert pd.read_csv(out / "tables/t.csv").iloc[0].tolist() == [f"'{text}", -1.5]
     report = (out / "report.html").read_text(encoding="utf-8")
     assert "&lt;script&gt;alert" in report and "<script>alert" not in report
-    assert (out / "mine.ipynb").exists() and (out / "schema.yml").read_text(encoding="utf-8") == text
+    assert sorted(path.stem for path in out.glob("[!.]*")) == [
+        "mine",
+        "report",
+        "schema",
+        "summary",
+        "tables",
+    ]
+    assert (out / "schema.yml").read_text(encoding="utf-8") == text
     big = pd.read_csv(out / "tables/big.csv", float_precision="round_trip").to_dict("list")
     assert big == {"x": [-1 / 3, 1e-300], "n": [2**62 + 1, -1], "s": ["a\r=1", "'-b"]}
     summary = json.loads((out / "summary.json").read_text())
@@ -64,6 +71,17 @@ page.draft("schema.yml", column)"""
         "ratio": None,
         "rows": [{"n": 7}],
     }
+
+
+def test_bad_input_is_named_as_it_is_typed_and_with_no_cell(tmp_path, capsys):
+    source = "from advbook.core.checks import Count, check\ncheck('size', size, Count)"
+    assert (
+        command(
+            "run", notebook(tmp_path / "mine.ipynb", source), "-p", "size", "0", "--out", tmp_path / "out"
+        )
+        == 2
+    )
+    assert capsys.readouterr().err.endswith("advbook: -p size must be greater than or equal to 1, not 0.\n")
 
 
 def test_a_draft_that_the_user_edited_outlives_every_later_run(tmp_path):
@@ -82,7 +100,7 @@ def test_a_draft_that_the_user_edited_outlives_every_later_run(tmp_path):
             ["04_trading_attacks", "-p", "sead", "1"],
             "no parameter 'sead'. It takes profile, data_dir, seed, device",
         ),
-        (["04_trading_attacks", "-p", "seed", "one"], "seed needs a value such as 0"),
+        (["04_trading_attacks", "-p", "seed", "one"], "-p seed needs a value such as 0"),
         (["04_trading"], "The book has 01_model, "),
     ],
 )

@@ -13,14 +13,16 @@ import matplotlib as mpl
 import pandas as pd
 from IPython import get_ipython
 from IPython.display import HTML, display, publish_display_data
-from myst_nb import glue
+from matplotlib.figure import Figure
 
 from advbook.core import numerals
 from advbook.core.tasks.runner import hardware
 from advbook.plots.style import STYLE
+from advbook.plots.svg import svg
 from advbook.studies import results
 from advbook.studies.run import Profile, Run
 
+MOST_ROWS, MOST_LETTERS = 200, 20_000  # that a page shows of a table and of a draft
 _LITERAL = "tex2jax_ignore mathjax_ignore"  # so that MathJax leaves a name with two dollar signs alone
 # A verdict's look is inline, so that JupyterLab shows it too: a sign, a colour, and the sides that have a border.
 _VERDICTS = {
@@ -34,7 +36,13 @@ _HASHED = {
     "outputs": "hash of its outputs on the audited inputs, since its weights cannot be read",
     "content": "hash of its content",
 }
+_RIGHT_TO_LEFT = re.compile("[\u0590-\u08ff]+(?: +[\u0590-\u08ff]+)*")
 _LABELS = ("year", "seed", "row", "series", "class", "origin")  # whole numbers that count nothing
+
+
+def _text(text: str) -> str:
+    """Plain text as HTML. Words that run from right to left are isolated, or they reorder the numbers after them."""
+    return _RIGHT_TO_LEFT.sub(r"<bdi>\g<0></bdi>", html.escape(text))
 
 
 def start(
@@ -48,9 +56,19 @@ def start(
     return run
 
 
+def start_report(seed: int, device: str) -> Run:
+    """`start`, for an audit. Its figures are SVG, each with a second layout for a phone."""
+    run = start("quick", None, seed, device)
+    if shell := get_ipython():
+        formatters = shell.display_formatter.formatters
+        formatters["image/png"].pop(Figure, None)
+        formatters["image/svg+xml"].for_type(Figure, lambda one: (svg(one), {"phone": svg(one, phone=True)}))
+    return run
+
+
 def verdict(text: str, passed: bool | None = None) -> None:
     """Show a report's conclusion, in plain text. The first line is the headline, and each other a paragraph."""
-    headline, *lines = map(html.escape, text.strip().splitlines())
+    headline, *lines = map(_text, text.strip().splitlines())
     sign, colour, widths = _VERDICTS[passed]
     sign = sign and f'<span aria-hidden="true" style="color: {colour}">{sign} </span>'
     paragraphs = f'<p style="font-size: 1.25em; font-weight: 600">{sign}{headline}</p>'
@@ -61,7 +79,7 @@ def verdict(text: str, passed: bool | None = None) -> None:
 
 def advice(sentences: Iterable[str], title: str = "What to do about it") -> None:
     """Show a short list in plain text, or nothing if it is empty."""
-    if items := "".join(f"<li>{html.escape(sentence)}</li>" for sentence in sentences if sentence):
+    if items := "".join(f"<li>{_text(sentence)}</li>" for sentence in sentences if sentence):
         display(HTML(f'<div class="advice {_LITERAL}"><h2>{html.escape(title)}</h2><ul>{items}</ul></div>'))
 
 
@@ -73,19 +91,19 @@ def identity(audited: Mapping[str, Any]) -> None:
     for title, entry in entries:
         period = ", from {} to {}".format(*entry["period"]) if entry.get("period") else ""
         hashed = f"<small>{_HASHED[entry['hash_of']]}: <code>{entry['hash']}</code></small>"
-        items += f"<dt>{title}</dt><dd>{html.escape(entry['name'] + period)}<br>{hashed}</dd>"
+        items += f"<dt>{title}</dt><dd>{_text(entry['name'] + period)}<br>{hashed}</dd>"
     items += f"<dt>Audited</dt><dd>{audited['date']} (UTC), with advbook {audited['advbook']}</dd>"
     display(HTML(f'<dl class="identity {_LITERAL}">{items}</dl>'))
 
 
 def paragraph(text: str) -> None:
     """Show plain text."""
-    display(HTML(f'<p class="{_LITERAL}" style="margin: 0.6em 0">{html.escape(text)}</p>'))
+    display(HTML(f'<p class="{_LITERAL}" style="margin: 0.6em 0">{_text(text)}</p>'))
 
 
 def note(text: str) -> None:
     """Show one line of plain text in small print."""
-    display(HTML(f'<p class="{_LITERAL}"><small>{html.escape(text)}</small></p>'))
+    display(HTML(f'<p class="{_LITERAL}"><small>{_text(text)}</small></p>'))
 
 
 def provenance(run: Run, data: str) -> None:
@@ -99,6 +117,8 @@ def numbers(**values: float | str) -> None:
 
     JupyterLab does not fill in those quotes, so the values are also shown in a line that the book's CSS hides.
     """
+    from myst_nb import glue  # it imports Sphinx, which an audit does without
+
     plain = {name: value if isinstance(value, str) else float(value) for name, value in values.items()}
     for name, value in plain.items():
         glue(name, value, display=False)
@@ -154,7 +174,7 @@ def table(
     description, shown = {"table": name, "csv": text}, {}
     if show:
         writers = [numerals.percent if key in percent else _writer(own, digits) for key, own in flat.items()]
-        titled = flat.rename(columns=headings or {}).rename_axis(columns=None)
+        titled = flat.head(MOST_ROWS).rename(columns=headings or {}).rename_axis(columns=None)
         with pd.option_context("display.max_colwidth", None):
             shown["text/html"] = titled.to_html(
                 index=False,
@@ -164,6 +184,9 @@ def table(
                 float_format=lambda x: numerals.number(x) if digits is None else f"{x:z,.{digits}f}",
                 formatters=writers,
             )
+        if len(flat) > MOST_ROWS:
+            rest = f"These are the first {MOST_ROWS} of the {len(flat):,} rows of tables/{html.escape(name)}.csv."
+            shown["text/html"] += f"<p><small>{rest}</small></p>"
     publish_display_data(shown, {"advbook": description})
 
 
@@ -175,7 +198,8 @@ def summary(document: Mapping[str, object]) -> None:
 
 def draft(name: str, text: str) -> None:
     """Show a file for the user to edit, which `advbook run` saves as `name` and never overwrites."""
-    shown = f'<pre class="{_LITERAL}" style="overflow: auto; max-height: 40em">{html.escape(text)}</pre>'
+    part = html.escape(text[:MOST_LETTERS] + f"\n… and more in {name}" * (len(text) > MOST_LETTERS))
+    shown = f'<pre class="{_LITERAL}" style="overflow: auto; max-height: 40em">{part}</pre>'
     publish_display_data({"text/html": shown}, {"advbook": {"draft": name, "text": text}})
 
 

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pandas as pd
 import pytest
@@ -18,6 +19,16 @@ def test_a_report_gives_its_outcomes_from_its_folder_its_file_or_its_summary(tmp
     found.require(budget=0.5, cutoff=None)
     with pytest.raises(InputError, match=r"audited with budget 0\.5, and this audit has 1"):
         found.require(budget=1)
+
+
+@pytest.mark.parametrize("audit", ["classifier", "forecaster"])
+def test_a_summary_that_the_first_release_wrote_opens_whole_and_is_never_paired(audit):
+    file = Path(__file__).with_name("format_1") / f"{audit}.json"
+    stored, found = json.loads(file.read_text()), read_baseline(file, audit)
+    assert (stored.pop("format_version"), found["written_as"], found["format_version"]) == (1, 1, 2)
+    assert {field: found[field] for field in stored} == stored and found["identity"] is None
+    with pytest.raises(InputError, match=r"format 1\) does not say what happened to each row"):
+        found.outcomes("row")
 
 
 @pytest.mark.parametrize(

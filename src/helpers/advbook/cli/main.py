@@ -12,6 +12,7 @@ from typing import Annotated, Literal
 from cyclopts import App, CycloptsError, Parameter
 
 from advbook.cli.output import make_folder, publishing, save_draft
+from advbook.cli.wording import naming
 from advbook.core.errors import InputError, NotebookError
 from advbook.core.storage.files import book_root, copy_folder
 
@@ -26,9 +27,11 @@ NamesAndValues = Annotated[
     list[tuple[str, str]] | None,
     Parameter(name="-p", negative=(), allow_leading_hyphen=True, json_list=False),
 ]
+_OPTIONS = {name: f"--{name.replace('_', '-')}" for name in ("data_dir", "seed", "device", "scheduler")}
 
 
 @app.command
+@naming(_OPTIONS)
 def build(
     *,
     profile: Profile = "quick",
@@ -68,7 +71,7 @@ def build(
 def run(notebook: str, /, *, out: Path, parameters: NamesAndValues = None) -> None:
     """Execute one notebook, and write its executed copy, report.html and tables into OUT.
 
-    An audit also writes summary.json, and exits with status 3 if the model falls short of its threshold.
+    An audit also writes summary.json, and exits with status 3 if the model does not pass.
 
     Args:
         notebook: a name such as 04_trading_attacks, or a path.
@@ -76,13 +79,15 @@ def run(notebook: str, /, *, out: Path, parameters: NamesAndValues = None) -> No
         parameters: NAME VALUE for one of the notebook's parameters. Repeat it for more.
     """
     from advbook.cli import notebooks, pages
-    from advbook.cli.parameters import read_parameters
+    from advbook.cli.parameters import declared, read_parameters
+    from advbook.cli.report import write_report
 
     path = notebooks.find(notebook)
     values = read_parameters(path, dict(parameters or ()))
     page = ["report.html", "_static", "_images", "searchindex.js"]
     with publishing(out, [*page, path.name, "tables", "summary.json"]) as (new, source):
-        notebooks.execute(path, new / path.name, values)
+        with naming({name: f"-p {name}" for name in declared(path)}, values.values()):
+            notebooks.execute(path, new / path.name, values)
         (new / "tables").mkdir()
         for table in notebooks.exports(new / path.name, "table"):
             encoding = "ascii" if table["csv"].isascii() else "utf-8-sig"  # Excel needs the byte-order mark
@@ -91,22 +96,26 @@ def run(notebook: str, /, *, out: Path, parameters: NamesAndValues = None) -> No
         for found in notebooks.exports(new / path.name, "summary"):
             (new / "summary.json").write_text(found["summary"] + "\n", encoding="utf-8")
             summary = json.loads(found["summary"])
-        shutil.copyfile(new / path.name, source / "report.ipynb")
-        html = pages.compile_report(source)
-        for name in page:
-            if (html / name).exists():
-                (html / name).rename(new / name)
+        if summary:
+            write_report(new / path.name, new / "report.html")
+        else:  # a chapter has formulas, exercises and glued numbers, which take the book's own compiler
+            shutil.copyfile(new / path.name, source / "report.ipynb")
+            html = pages.compile_report(source)
+            for name in page:
+                if (html / name).exists():
+                    (html / name).rename(new / name)
     if "verdict" in summary:
         print(summary["verdict"])
     for draft in notebooks.exports(out / path.name, "draft"):
         print(f"Drafted {save_draft(out / Path(draft['draft']).name, draft['text'])} for you to edit")
     print(f"Open {out / 'report.html'}")
     if summary.get("passed") is False:
-        print("advbook: the model is less robust than the threshold asks.", file=sys.stderr)
+        print("advbook: the model did not pass the audit.", file=sys.stderr)
         sys.exit(3)
 
 
 @app.command
+@naming(_OPTIONS)
 def record(
     *names: str,
     profile: Profile = "paper",

@@ -60,7 +60,7 @@ def execute(notebook: Path, executed: Path, values: Mapping[str, Any]) -> None:
     except papermill.PapermillExecutionError as error:
         for kind in (InputError, NoResponseError, StorageError):
             if error.ename == kind.__name__:
-                raise kind(f"{notebook.stem}, cell {error.exec_count}: {error.evalue}") from error
+                raise kind(error.evalue) from error
         raise NotebookError(
             f"{notebook.stem} failed in cell {error.exec_count}:\n\n{error.source}\n\n{error.ename}: {error.evalue}"
         ) from error
