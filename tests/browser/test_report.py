@@ -103,7 +103,7 @@ def test_a_huge_table_and_a_huge_draft_fit_the_page_and_the_size(visit, tmp_path
         lambda data, _: outputs.append(nbformat.v4.new_output("display_data", data)),
     )
     table = pd.DataFrame(-1234567.8, range(5000), [f"robust_accuracy_{place}" for place in range(11)])
-    shown.table("huge", table.assign(name=NAMES[2]))
+    shown.table("huge", table.assign(name=NAMES[2], changes=["a: 1 → 2; " * 100_000] + [""] * 4999))
     shown.draft("schema.yml", "x" * 3_000_000)
     nbformat.write(
         nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(outputs=outputs)]), tmp_path / "a.ipynb"

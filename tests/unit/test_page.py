@@ -38,6 +38,11 @@ def test_a_table_reads_as_people_write_numbers_and_is_saved_as_it_is(shown):
     ]
 
 
+def test_a_share_in_a_table_never_reads_as_the_threshold_that_it_passes(shown):
+    page.table("t", pd.DataFrame({"moved": [0.0502, 0.0372]}), percent=["moved"], threshold=0.05)
+    assert [cell.text for cell in shown["html"]("td")] == ["5.02%", "3.7%"]
+
+
 def test_a_pass_and_a_failure_differ_without_their_colours(shown):
     texts = set()
     for passed in True, False, None:

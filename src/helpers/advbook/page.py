@@ -157,12 +157,13 @@ def table(
     show: bool = True,
     *,
     percent: Collection[str] = (),
+    threshold: float = math.nan,
     headings: Mapping[str, str] | None = None,
 ) -> None:
     """Show a table, with its index if that has a name. `advbook run` saves it unrounded as `tables/<name>.csv`.
 
-    `digits` fixes the decimals, the columns in `percent` hold shares, and `headings` renames columns. None of these
-    changes the saved table.
+    `digits` fixes the decimals, and `headings` renames columns. The columns in `percent` hold shares, which get
+    the digits that tell them from `threshold`. None of this changes the saved table.
     """
     flat = frame.reset_index(drop=not any(frame.index.names))
     saved = flat.copy(deep=False)
@@ -173,7 +174,11 @@ def table(
     text = saved.rename(columns=_as_text).to_csv(index=False, lineterminator="\r\n")
     description, shown = {"table": name, "csv": text}, {}
     if show:
-        writers = [numerals.percent if key in percent else _writer(own, digits) for key, own in flat.items()]
+
+        def share(value: float) -> str:
+            return numerals.apart(value, threshold, numerals.percent)[0]
+
+        writers = [share if key in percent else _writer(own, digits) for key, own in flat.items()]
         titled = flat.head(MOST_ROWS).rename(columns=headings or {}).rename_axis(columns=None)
         with pd.option_context("display.max_colwidth", None):
             shown["text/html"] = titled.to_html(

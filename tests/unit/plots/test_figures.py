@@ -45,6 +45,13 @@ def test_names_are_printed_literally_and_pyplot_holds_no_figure(draw):
     assert plt.get_fignums() == []
 
 
+def test_the_verdicts_budget_is_marked_and_shares_read_in_per_cent():
+    figure = curves(table("auto"), "epsilon", "y", level=1.5, mark=0.5, percent="y", **LABELS)
+    assert list(legend(figure)) == ["the threshold", "the verdict's budget"]
+    assert figure.axes[0].lines[-1].get_xdata() == [0.5, 0.5]
+    assert "150%" in [text.get_text() for text in figure.axes[0].get_yticklabels()]
+
+
 def test_a_point_with_no_interval_is_still_drawn():
     rows = table("auto").assign(low=[np.nan, 1.5])
     (line,) = curves(rows, "epsilon", "y", **LABELS).axes[0].lines

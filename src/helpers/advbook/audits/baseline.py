@@ -14,7 +14,7 @@ from advbook.core.errors import InputError
 
 def migrated(summary: Mapping[str, Any]) -> dict[str, Any]:
     """`summary` in today's format, with every field that it had. `written_as` is the format that it came in."""
-    absent = {"identity": None, "outcomes": [], "comparison": []}  # format 1 did not record them
+    absent: dict[str, Any] = {"identity": None, "outcomes": [], "comparison": []}  # not in format 1
     version = {"format_version": SUMMARY_VERSION, "written_as": summary["format_version"]}
     return absent | dict(summary) | version
 

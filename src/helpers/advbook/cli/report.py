@@ -11,7 +11,7 @@ from bs4 import BeautifulSoup, Tag
 from markdown_it import MarkdownIt
 
 _MARKDOWN = MarkdownIt("js-default")  # CommonMark with tables, in which HTML stays text
-_LONG_WORD, _LONG_CELL, _PHONE = 16, 24, 46  # in letters
+_LONG_WORD, _LONG_CELL, _PHONE, _LONGEST_CELL = 16, 24, 46, 600  # in letters
 _PAGE = """<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -80,6 +80,8 @@ def _prepare(table: Tag) -> None:
             cell["class"] = " ".join(kind for kind, holds in kinds.items() if holds)
         for cell in cells:
             cell["data-heading"] = heading.text
+            if len(cell.text) > _LONGEST_CELL:
+                cell.string = cell.text[:_LONGEST_CELL] + "…"
     wide = letters > _PHONE or any(len(cell.text) > 2 * _PHONE for cell in table("td"))
     table["style"], table["class"] = f"--letters: {letters}", "wide" * wide
 

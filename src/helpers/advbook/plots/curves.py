@@ -58,7 +58,7 @@ def curves(
         if table[x].dtype.kind == "i":
             axis.xaxis.set_major_locator(MaxNLocator("auto", integer=True, steps=[1, 2, 5, 10]))
         if level is not None:
-            axis.axhline(level, color=style.BLACK, lw=0.8)
+            axis.axhline(level, color=style.BLACK, lw=0.8, label=None if mark is None else "the threshold")
         if mark is not None:
             axis.axvline(mark, color=style.GREY, ls=":", label="the verdict's budget")
         if diagonal:
