@@ -1,6 +1,8 @@
 """Files as people save them give the clean file's result, or a message with the column, row and parameter."""
 
 import itertools
+import re
+import zipfile
 from decimal import Decimal
 
 import numpy as np
@@ -141,6 +143,11 @@ def test_step_numbers_names_that_look_like_numbers_and_several_key_columns(file)
         ("date,time,a\n13/01/2020,23:30,1\n14/01/2020,00:00,2", ["2020-01-13 23:30", "2020-01-14"]),
         ("t,a\n2020-10-25T02:00+02:00,1\n2020-10-25T02:00+01:00,2", ["2020-10-25", "2020-10-25 01:00"]),
         ("q,a\n2020Q4,1\n2021-Q1,2", ["2020-10-01", "2021-01-01"]),
+        (
+            "Time (CET),a\n13.01.2023 23:00 - 14.01.2023 00:00,1\n14.01.2023 00:00 - 14.01.2023 01:00,2",
+            ["2023-01-13 23:00", "2023-01-14"],
+        ),
+        ("w,a\n2020-01-06/2020-01-12,1\n2020-01-13/2020-01-19,2", ["2020-01-06", "2020-01-13"]),
         ("m,a\nDec-20,1\nJan-21,2", ["2020-12-01", "2021-01-01"]),
         ("m,a\n2020-12,1\n2021-01,2", ["2020-12-01", "2021-01-01"]),
     ],
@@ -220,10 +227,10 @@ def test_a_table_keeps_types_names_and_row_numbers(file):
 
 
 def test_one_word_among_many_numbers_is_a_fault_unless_the_column_is_text(file):
-    path = file(text() + "2021-01-01,#DIV/0!,1")
-    with pytest.raises(InputError, match="'Zürich' has '#DIV/0!' in row 42"):
+    path = file(text() + "2021-01-01,pending,1")
+    with pytest.raises(InputError, match="'Zürich' has 'pending' in row 42"):
         read_table(path)
-    assert read_table(path, text=["zürich"]).at[42, "Zürich"] == "#DIV/0!"
+    assert read_table(path, text=["zürich"]).at[42, "Zürich"] == "pending"
 
 
 def test_a_database_s_decimals_are_numbers(tmp_path):
@@ -290,3 +297,99 @@ def test_padding_is_kept_on_request_and_a_quoted_cell_stays_whole(tmp_path):
     table = read_table(tmp_path / "rows.csv", text=["job"], padded=True)
     assert table["age"].tolist() == [31, 42, 53]
     assert table["job"].fillna("gap").tolist() == [" cook  ", "clerk, senior", "gap"]
+
+
+@pytest.mark.parametrize(
+    ("labels", "times"),
+    [
+        ("d_1,d_2,d_3,d_4", [1, 2, 3, 4]),
+        ("2018,2019,2020,2021", [2018, 2019, 2020, 2021]),
+        ("1990 [YR1990],2000 [YR2000],2005 [YR2005],2010 [YR2010]", [1990, 2000, 2005, 2010]),
+        ("1/30/20,1/31/20,2/1/20,2/2/20", pd.date_range("2020-01-30", periods=4)),
+        ("Nov-20,Dec-20,Jan-21,Feb-21", pd.date_range("2020-11-01", periods=4, freq="MS")),
+        ("2020M11,2020M12,2021M01,2021M02", pd.date_range("2020-11-01", periods=4, freq="MS")),
+    ],
+)
+def test_times_across_the_top(file, labels, times):
+    expected = pd.DataFrame({"Peru": [1, 2, np.nan, 4], "Chad": [5, 6, 7, 8]}, times).fillna(-1).to_dict()
+    for header, code in (("country,", ""), (",", ""), ("Source: a bank\n\ncountry,unit,", "kg,")):
+        path = file(f"{header}{labels}\nPeru,{code}1,2,..,4\nChad,{code}5,6,7,8\n")
+        assert read_series(path).fillna(-1).to_dict() == expected
+    assert read_series(path, series="unit", repeats="sum")["kg"].tolist() == [6, 8, 7, 12]
+
+
+def test_series_that_are_numbered_are_not_times(file):
+    for header in ("date,2019,2020,2021", "t,1,2,3", ",0,1,2", "day,x1,x2,x3"):
+        assert read_series(file(f"{header}\n1,5,9,2\n2,4,7,6\n")).to_numpy().tolist() == [
+            [5, 9, 2],
+            [4, 7, 6],
+        ]
+
+
+def test_without_times_the_rows_are_the_steps(file):
+    assert read_series(file("a,b\n5,1\n3,7\n4,2\n"))["b"].to_dict() == {1: 1, 2: 7, 3: 2}
+    assert read_series(file("a\n1\n2\n\n4\n"))["a"].to_dict() == {1: 1, 2: 2, 4: 4}
+    found = read_series(file("unique_id,y\na,5\na,3\nb,4\nb,1\n"), time="rows")
+    assert found.to_dict() == {"a": {1: 5, 2: 3}, "b": {1: 4, 2: 1}}
+
+
+def test_a_workbook_with_two_headers(tmp_path):
+    pd.concat({"Close": CLEAN, "Volume": CLEAN * 0}, axis=1).to_excel(tmp_path / "data.xlsx")
+    with pytest.raises(InputError, match=r"Set value .* 'Close', 'Volume'"):
+        read_series(tmp_path / "data.xlsx")
+    same(read_series(tmp_path / "data.xlsx", value="close"))
+
+
+def test_a_spreadsheet_s_errors_are_missing_numbers(file):
+    assert read_table(file("n,x\n1,#DIV/0!\n2,#VALUE!\n3,2.5\n"))["x"].fillna(-1).tolist() == [-1, -1, 2.5]
+
+
+def test_a_formula_needs_a_stored_value_in_the_sheet_that_is_read(tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, last in ((book.active, 6), (book.create_sheet("Plan"), "=B2*2")):
+        for row in (["t", "a"], [1, 3], [2, last]):
+            sheet.append(row)
+    book.save(tmp_path / "data.xlsx")
+    assert read_series(tmp_path / "data.xlsx", sheet="Sheet")["a"].tolist() == [3, 6]
+    with pytest.raises(InputError, match=r"Cell B3 .* formula with no stored value"):
+        read_table(tmp_path / "data.xlsx", sheet="Plan")
+
+    def with_result(stored):
+        with (
+            zipfile.ZipFile(tmp_path / "data.xlsx") as old,
+            zipfile.ZipFile(tmp_path / "new.xlsx", "w") as new,
+        ):
+            for name in old.namelist():
+                new.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>%d</v>" % stored, old.read(name)))
+        return read_series(tmp_path / "new.xlsx", sheet="Plan")["a"].tolist()
+
+    assert with_result(6) == [3, 6]
+    with pytest.raises(InputError, match="no stored value"):
+        with_result(0)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "UTF8", "utf-16", "latin1"])
+def test_a_named_encoding(file, encoding):
+    same(read_series(file(text().encode(encoding)), encoding=encoding))
+
+
+@pytest.mark.parametrize("name", ["Zürich", "Москва", "あい", "€ sold"])
+def test_one_bad_byte_does_not_garble_utf_8(file, name):
+    for remark in (b"caf\xe9", b"caf\xe9s"):
+        path = file(f"t,{name},remark\n1,2,ok\n2,3,".encode() + remark)
+        with pytest.raises(InputError, match=r"[sS]et encoding"):
+            read_series(path)
+    with pytest.raises(InputError, match=r"Line 3 .* not text in utf-8"):
+        read_series(path, encoding="utf-8")
+
+
+def test_windows_text_is_not_taken_for_garbled(file):
+    names = ["„groß“", "SÃO PAULO", "«\xa0café\xa0»", "Ärger €"]
+    assert read_table(file("\n".join(["name,n", *(f"{x},1" for x in names)]).encode("cp1252")))["name"].str[
+        1
+    ].tolist() == ["g", "Ã", " ", "r"]
+
+
+def test_a_format_that_is_not_read_is_named(file):
+    with pytest.raises(InputError, match=r"format is not read.* CSV"):
+        read_table(file("@relation loans\n@data\n1,2\n", "loans.arff"))

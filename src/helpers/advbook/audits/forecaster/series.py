@@ -1,7 +1,7 @@
-"""A user's series prepared for an audit: a regular index, and the default forecaster for them."""
+"""A user's series prepared for an audit: regular times, covariates, and the series that have ended."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -9,15 +9,23 @@ import numpy as np
 import pandas as pd
 
 from advbook import forecast
+from advbook.audits.forecaster.spacing import closed_times, regular_times, season_of
+from advbook.core.checks import checked
 from advbook.core.errors import InputError
-from advbook.data.series import read_series
+from advbook.core.names import Name
+from advbook.data.parsing import grids, roles
+from advbook.data.parsing.cells import Cells, read_cells, unused_columns
+from advbook.data.series import Layout, Panel, Repeats
 from advbook.forecast.inputs.domains import LEAST_READINGS
-from advbook.forecast.inputs.history import History, usual_step, when
+from advbook.forecast.inputs.history import History, when
 from advbook.forecast.training.cached import cached_fit
 
+__all__ = ["Absent", "Readings", "readings_of", "season_of"]
+
 MOST_SERIES, TEST_FORECASTS = 5000, 3
-_DAY = pd.Timedelta(days=1)
 _TRAINING = forecast.Training(rounds=100, patience=12)
+_MOST_ABSENT = 0.1  # the share of a series' rows that may be absent before the user is asked what that means
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 Absent = Literal["zero", "missing", "closed"]
 
 
@@ -40,70 +48,181 @@ class Readings:
     absent_times: int = 0
 
 
+@checked
 def readings_of(
-    data: pd.DataFrame | str | Path,
+    data: Any,
     *,
-    covariates: str | Sequence[str] | Mapping[Hashable, Any] | None = None,
+    covariates: Any = None,
     absent: Absent | None = None,
-    **file: Any,
+    time: Name | None = None,
+    series: Name | None = None,
+    value: Name | Sequence[Name] | None = None,
+    date_format: Name | None = None,
+    repeats: Repeats | None = None,
+    time_zone: str | None = None,
+    decimal: str | None = None,
+    sheet: Name | None = None,
+    encoding: Name | None = None,
 ) -> Readings:
-    """The readings in a DataFrame, or in a file that is read with the options `file` of `read_series`."""
-    found = history_of(data, **file)
-    history = with_absent_rows(found)
-    given = dict(covariates) if isinstance(covariates, Mapping) else {}
-    return Readings(history, given, {}, found.attrs.get("notes", []), len(history) - len(found))
+    """The readings in a DataFrame or a file. The arguments from `time` on are those of `read_series`.
 
-
-def history_of(data: Any, **file: Any) -> pd.DataFrame:
-    """Times by series as floats, oldest first, from a DataFrame or from a file that is read with the options `file`."""
+    Args:
+        data: A path, a DataFrame of times by series, or a DataFrame that is laid out as a file may be.
+        covariates: Other columns of the table, `"all"` of them, or a dict as `forecast.attack` takes it.
+        absent: Whether a row that is absent stands for zero, for a missing reading, or for no step at all.
+    """
+    given, named = (dict(covariates), None) if isinstance(covariates, Mapping) else ({}, covariates)
+    layout = Layout(time, series, value, named, date_format, repeats, time_zone, for_model=True)
     if isinstance(data, str | Path):
-        return read_series(data, **file)
-    history = History.of(data)
-    times = history.times.to_timestamp() if isinstance(history.times, pd.PeriodIndex) else history.times
-    return pd.DataFrame(history.values, times, history.series)
+        panel = layout.read(read_cells(data, sheet, decimal, encoding))
+    elif not isinstance(data, pd.DataFrame):
+        raise InputError(f"data must be the path of a table, or a DataFrame, not {type(data).__name__}.")
+    elif sheet or encoding:
+        raise InputError(
+            f"{'sheet' if sheet else 'encoding'} says how to read a file, so data must be a path."
+        )
+    elif any((time, series, date_format, repeats, time_zone, decimal)) or not _is_times_by_series(
+        data, value
+    ):
+        panel = layout.read(Cells.of(data, "the DataFrame", decimal))
+    else:
+        panel = _of_times_by_series(data, layout)
+    if (count := panel.history.shape[1]) > MOST_SERIES:
+        raise InputError(f"The data has {count:,} series, and the limit is {MOST_SERIES:,}.")
+    found = _on_regular_times(_by_month(panel), absent)
+    return _without_ended(replace(found, covariates=found.covariates | given))
 
 
-def _weekdays_only(times: pd.Index) -> bool:
-    return (
-        isinstance(times, pd.DatetimeIndex)
-        and usual_step(times) == _DAY
-        and bool((times.day_of_week < 5).all())
+def _is_times_by_series(frame: pd.DataFrame, value: object) -> bool:
+    if frame.empty:
+        return True
+    if frame.columns.nlevels > 1 or frame.index.nlevels > 1:
+        return False
+    numbers = all(dtype.kind in "fiub" for dtype in frame.infer_objects().dtypes)
+    if isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex):
+        return numbers or (frame.index.is_unique and not value)
+    steps = frame.index.dtype.kind in "fiu"
+    return steps and numbers and bool(frame.index.name or not roles.names_a_time(frame.columns))
+
+
+def _of_times_by_series(frame: pd.DataFrame, layout: Layout) -> Panel:
+    """The panel of a DataFrame whose index holds the times. Its series keep their names, which need not be text."""
+    flags = frame.select_dtypes(["bool", "boolean"])
+    found = History.of(frame.astype(dict.fromkeys(flags, "Float64")))
+    times = found.times.to_timestamp() if isinstance(found.times, pd.PeriodIndex) else found.times
+    table = pd.DataFrame(found.values, times, found.series.astype(str))
+    values, covariates = layout.choose(table)
+    history = table[values].set_axis(found.series[table.columns.get_indexer(values)], axis=1)
+    unused = unused_columns(table.columns.drop(values + covariates).tolist())
+    has_row = pd.DataFrame(True, times, history.columns)
+    return Panel(history, has_row, dict(table[covariates].items()), [*frame.attrs.get("notes", []), *unused])
+
+
+def _by_month(panel: Panel) -> Panel:
+    """A table of years by the twelve months is one series."""
+    history = panel.history
+    names = [str(name)[:3].lower() for name in history]
+    if (
+        sorted(names) != sorted(_MONTHS)
+        or history.index.dtype.kind != "i"
+        or not history.index.isin(range(1700, 2200)).all()
+    ):
+        return panel
+    times = pd.DatetimeIndex(
+        [f"{year}-{_MONTHS.index(name) + 1:02}" for year in history.index for name in names]
+    )
+    history = pd.DataFrame({"monthly": history.to_numpy().ravel()}, times).sort_index()
+    return replace(panel, history=history, has_row=history.isna() | True)
+
+
+def _on_regular_times(panel: Panel, absent: Absent | None) -> Readings:
+    """The history from its first reading to its last, with the absent rows as `absent` says."""
+    read = panel.history.index[panel.history.notna().any(axis=1)]
+    if read.empty:
+        raise InputError(f"Series {panel.history.columns[0]!r} has no readings.")
+    written = panel.history.index[(panel.history.index >= read[0]) & (panel.history.index <= read[-1])]
+    times, notes = read, list(panel.notes)
+    if absent != "closed":
+        times = regular = regular_times(written)
+        is_read = regular.isin(read)
+        if absent != "zero" and (closed := closed_times(pd.Series(is_read, regular))).any():
+            times = regular[~closed | regular.isin(written if absent else read)]
+        grids.check_size("The data", "times by series", len(times) * panel.history.shape[1], grids.MAX_CELLS)
+        if absent is None:
+            _ask_if_many_are_absent(panel.has_row.reindex(times, fill_value=False))
+            if (
+                closed.any()
+            ):  # a source that closes each week also has holidays, but a long break is no holiday
+                times = times[times.isin(read) | _long_breaks(read)[read.searchsorted(times) - 1]]
+        if count := len(regular) - len(times):
+            notes.append(f"Closed times, such as weekends and holidays, are not steps: {count:,}.")
+    history = panel.history.reindex(times)
+    if absent == "zero":
+        has_row = panel.has_row.reindex(times, fill_value=False)
+        history = history.mask(zeros := has_row.cummax() & ~has_row, 0.0)
+        notes.append(f"Absent rows taken as zero: {zeros.sum().sum():,}.")
+    covariates = {
+        name: pd.concat([one.reindex(times), one[one.index > times[-1]].dropna(how="all")])
+        for name, one in panel.covariates.items()
+    }
+    if absent == "closed" and _long_breaks(times).any():
+        notes.append(f"The breaks are long, so the steps are numbered from 0, which is {when(times[0])}.")
+        history = history.reset_index(drop=True)
+        covariates = {name: one.reset_index(drop=True) for name, one in covariates.items()}
+    return Readings(
+        history, covariates, {}, notes, 0 if absent == "zero" else int((~times.isin(written)).sum())
     )
 
 
-def with_absent_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """`frame` with a row of missing readings for each regular time that no series has.
+def _long_breaks(times: pd.Index) -> np.ndarray:
+    """Whether the step after each time is too long for a window to span."""
+    return np.append(History(times, pd.Index([]), np.empty((len(times), 0))).skips(), False)
 
-    No rows are added to data of weekdays only, or where over half the rows would be new, as with shop hours.
+
+def _ask_if_many_are_absent(has_row: pd.DataFrame) -> None:
+    within = has_row.cummax() & has_row[::-1].cummax()[::-1]
+    lacking = within & ~has_row
+    if (many := lacking.sum() > np.maximum(_MOST_ABSENT * within.sum(), 3)).any():
+        name = many.idxmax()
+        raise InputError(
+            f"Series {name!r} has no row for {lacking[name].sum():,} of its {within[name].sum():,} times, such as "
+            f"{when(lacking[name].idxmax())}. Does an absent row mean zero? Set absent to 'zero' if so, to 'missing' "
+            "if the reading is unknown, or to 'closed' if such times are not steps, as out of season."
+        )
+
+
+def _without_ended(found: Readings) -> Readings:
+    """Leave out the series with no readings, and those whose last is over a month and three steps old.
+
+    If most have ended, each has its own period, and all stay.
     """
-    times = frame.index
-    if frame.shape[1] > MOST_SERIES:
-        raise InputError(f"The data has {frame.shape[1]:,} series, and the limit is {MOST_SERIES:,}.")
-    if len(times) < 2 or _weekdays_only(times):
-        return frame
-    step = usual_step(times)
-    if (times[-1] - times[0]) / step > 2 * len(times):
-        return frame
-    if not isinstance(times, pd.DatetimeIndex):
-        grids = [pd.Index(np.arange(times[0], times[-1] + step, step))]
-    else:
-        frequencies = [
-            step,
-            *(f"{n}{end}" for n in (1, 3, 12) for end in ("ME", "MS") if abs(step / _DAY - 30.4 * n) < 4),
-        ]
-        grids = [pd.date_range(times[0], times[-1], freq=frequency) for frequency in frequencies]
-    return next((frame.reindex(grid.rename(times.name)) for grid in grids if times.isin(grid).all()), frame)
+    history, times = found.history, found.history.index
+    silent = pd.Series(
+        history.notna().to_numpy()[::-1].argmax(0), history.columns
+    )  # steps since the last reading
+    month = (
+        (times > times[-1] - pd.Timedelta(days=31)).sum() if isinstance(times, pd.DatetimeIndex) else np.inf
+    )
+    empty, ended = history.count() == 0, silent > max(3, min(month, len(times) / 4))
+    ended &= 2 * ended.sum() <= (~empty).sum()
+    left_out = dict.fromkeys(history.columns[empty], "it has no readings") | {
+        name: f"its last reading is {'on' if month < np.inf else 'at step'} {when(times[-1 - steps])}"
+        for name, steps in silent[ended].items()
+    }
+    history = history.loc[:, ~(empty | ended)]
+    return replace(found, history=history.loc[history.first_valid_index() :], left_out=left_out)
 
 
-def season_of(times: pd.Index) -> int:
-    """The steps in the shortest calendar cycle: a day, else a week, else a year. 1 where there is none."""
-    if not isinstance(times, pd.DatetimeIndex) or len(times) < 2:
-        return 1
-    if _weekdays_only(times):
-        return 5
-    days = usual_step(times) / _DAY
-    cycle = 1 if days < 1 else 7 if days < 7 else 365.25
-    return max(round(cycle / days), 1)
+def history_of(data: Any, **file: Any) -> pd.DataFrame:
+    """The history of `readings_of`, with its notes."""
+    found = readings_of(data, **file)
+    found.history.attrs = {"notes": found.notes}
+    return found.history
+
+
+def with_absent_rows(frame: pd.DataFrame) -> pd.DataFrame:
+    """`frame` at regular times."""
+    return frame.reindex(readings_of(frame, value=list(frame)).history.index)
 
 
 def _like_prices(frame: pd.DataFrame, least: int) -> bool:

@@ -6,7 +6,8 @@ import io
 import re
 import zipfile
 from collections.abc import Iterable
-from pathlib import Path
+from pathlib import Path, PurePosixPath
+from xml.etree import ElementTree
 
 import charset_normalizer
 import clevercsv
@@ -21,7 +22,42 @@ from advbook.core.names import caseless
 MAX_BYTES, MAX_CELLS, MAX_COLUMNS = 200_000_000, 10_000_000, 10_000
 MAX_UNPACKED_BYTES, MAX_SHEET_AREA = 500_000_000, 50_000_000
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+OTHER_FORMATS = (
+    *(
+        ".arff",
+        ".tsf",
+        ".ts",
+        ".json",
+        ".jsonl",
+        ".ndjson",
+        ".xml",
+        ".html",
+        ".pdf",
+        ".numbers",
+        ".db",
+        ".sqlite",
+    ),
+    *(
+        ".pkl",
+        ".pickle",
+        ".npy",
+        ".npz",
+        ".feather",
+        ".arrow",
+        ".h5",
+        ".hdf5",
+        ".nc",
+        ".mat",
+        ".rds",
+        ".rdata",
+    ),
+    *(".dta", ".sav", ".sas7bdat", ".zip", ".gz", ".bz2", ".xz", ".zst", ".7z", ".tar"),
+)
 _SAMPLE = 20_000  # characters from which the delimiter is found
+_TAIL = bytes(range(0x80, 0xC0)).decode("cp1252", "ignore")
+_GARBLED = re.compile(f"[ÂÃÄÅÈÎÏÐÑ×ØÙ][{_TAIL}]|[à-ð](?!\xa0»)[{_TAIL}]{{2}}")  # as in "ZÃ¼rich"
+_BOOK_PARTS = ("workbook.xml", "_rels/workbook.xml.rels")
+_FORMULA = re.compile(rb'<c r="(\w+)"([^<>]*)>\s*<f\b[^<]*(?:</f>\s*)?(?:<v>([^<]*))?')
 
 
 def check_size(path: str | Path, what: str, size: int, limit: int) -> None:
@@ -40,21 +76,40 @@ def _within_limits(path: Path, rows: Iterable[list[str]]) -> list[list[str]]:
     return kept
 
 
-def csv_rows(path: Path, encoding: str | None, padded: bool) -> tuple[list[list[str]], list[list[str]], str]:
-    """A text file's rows, the same rows with their cells' leading spaces (only if `padded`), and its delimiter."""
-    try:
-        "".encode("utf-8" if encoding is None else encoding)
-    except (LookupError, TypeError, ValueError):
-        raise InputError(f"There is no code page {encoding!r}: set encoding to one such as cp1251.") from None
-    # A few letters among digits cannot tell one code page from another, so only the commonest is tried.
-    allowed = [encoding] if encoding else ["utf_8", "utf_16", "utf_16_le", "cp1252"]
-    decoded = charset_normalizer.from_bytes(path.read_bytes(), cp_isolation=allowed, threshold=10).best()
-    if decoded is None:
+def _text(path: Path, encoding: str | None) -> str:
+    raw = path.read_bytes()
+    if encoding is not None:
+        try:
+            return raw.decode(encoding).removeprefix("\ufeff")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise InputError(
+                f"Line {line} of {path} is not text in {encoding}. Correct it, or set encoding to another code page."
+            ) from None
+        except (LookupError, ValueError):
+            raise InputError(
+                f"There is no code page {encoding!r}: set encoding to one such as cp1251."
+            ) from None
+    # A few letters among digits cannot tell one code page from another, so only those that Excel saves are tried.
+    allowed = ["utf_8", "utf_16", "utf_16_le", "cp1252"]
+    decoded = charset_normalizer.from_bytes(raw, cp_isolation=allowed, threshold=10).best()
+    text = str(decoded or "")
+    if decoded is None or not (text.isascii() or "\n" in text or "\r" in text):
         raise InputError(
-            f"{path} is not text in {encoding or 'UTF-8, UTF-16 or Windows-1252'}. Save it as UTF-8, "
+            f"{path} is not text in UTF-8, UTF-16 or Windows-1252. Save it as UTF-8, "
             "or set encoding to its code page, such as cp932."
         )
-    text = str(decoded).replace("\0", "")  # the padding of fixed-width exports
+    if decoded.encoding == "cp1252" and (garbled := _GARBLED.search(text)):
+        raise InputError(
+            f"{path} has garbled text, {text[garbled.start() :][:20].splitlines()[0]!r}, as a UTF-8 file with a "
+            "damaged byte has. Set encoding to utf-8 to learn that byte's line, or to the file's code page."
+        )
+    return text
+
+
+def csv_rows(path: Path, encoding: str | None, padded: bool) -> tuple[list[list[str]], list[list[str]], str]:
+    """A text file's rows, the same rows with their cells' leading spaces (only if `padded`), and its delimiter."""
+    text = _text(path, encoding).replace("\0", "")  # the padding of fixed-width exports
     dialect = clevercsv.Detector().detect(text[:_SAMPLE], delimiters=list(",;\t|"))
     delimiter = (dialect and dialect.delimiter) or ","
     lines = io.StringIO(text, newline="")
@@ -88,6 +143,35 @@ def _check_workbook(path: Path) -> None:
                 check_size(path, what, width * int(corner[2]), MAX_SHEET_AREA)
 
 
+def _check_formulas(path: Path, sheet: str) -> None:
+    """Refuse a formula whose result the file does not hold, which would be read as an empty cell or as 0."""
+    with zipfile.ZipFile(path) as archive:
+        if "xl/workbook.xml" not in archive.namelist():
+            return
+        book, links = (ElementTree.fromstring(archive.read(f"xl/{part}")) for part in _BOOK_PARTS)
+        ids = {
+            value
+            for one in book.findall(".//{*}sheet")
+            if one.get("name") == sheet
+            for key, value in one.items()
+            if key.endswith("}id")
+        }
+        parts = {PurePosixPath("/xl", link.attrib["Target"]) for link in links if link.get("Id") in ids}
+        cells = b"".join(
+            archive.read(name) for name in archive.namelist() if PurePosixPath("/", name) in parts
+        )
+    formulas = _FORMULA.findall(cells) if b"<f" in cells else []
+    # Some programs write 0 for each result, and ask the spreadsheet to calculate them on opening.
+    uncalculated = book.find(".//{*}calcPr[@fullCalcOnLoad='1']") is not None
+    placeholders = uncalculated and all(value == b"0" for *_, value in formulas)
+    for cell, attributes, value in formulas:
+        if placeholders or not (value or b'"str"' in attributes):
+            raise InputError(
+                f"Cell {cell.decode()} of {path} has a formula with no stored value. "
+                "Open the file in a spreadsheet program and save it, so that the values are calculated."
+            )
+
+
 def sheet_rows(path: Path, sheet: str | None, decimal: str) -> list[list[str]]:
     """The rows of the sheet that is named, or of the only one with a table. Numbers get the mark `decimal`."""
     if zipfile.is_zipfile(path):
@@ -105,11 +189,13 @@ def sheet_rows(path: Path, sheet: str | None, decimal: str) -> list[list[str]]:
             raise InputError(f"{path} {fault}. Set sheet to one of {', '.join(map(repr, book.sheet_names))}.")
         check_size(path, "cells", sheets[0].total_height * sheets[0].total_width, MAX_CELLS)
         rows = sheets[0].to_python(skip_empty_area=False)
+    if zipfile.is_zipfile(path):
+        _check_formulas(path, sheets[0].name)
     return _within_limits(path, ([_cell_text(cell, decimal) for cell in row] for row in rows))
 
 
 def parquet_frame(path: Path) -> pd.DataFrame:
-    """The columns of a Parquet file, with a stored index of times or names among them."""
+    """A Parquet file's table, with its decimals as floats."""
     with pyarrow.parquet.ParquetFile(path) as file:
         facts = file.metadata
         check_size(path, "columns", facts.num_columns, MAX_COLUMNS)
@@ -118,5 +204,4 @@ def parquet_frame(path: Path) -> pd.DataFrame:
         check_size(path, "bytes once unpacked", unpacked, MAX_UNPACKED_BYTES)
         table = file.read()
     fields = [f.with_type(pyarrow.float64()) if pyarrow.types.is_decimal(f.type) else f for f in table.schema]
-    frame = table.cast(pyarrow.schema(fields, table.schema.metadata)).to_pandas()
-    return frame.reset_index(drop=frame.index.dtype.kind in "iu" and frame.index.name is None)
+    return table.cast(pyarrow.schema(fields, table.schema.metadata)).to_pandas()

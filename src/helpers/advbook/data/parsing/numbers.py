@@ -8,7 +8,10 @@ import pandas as pd
 from advbook.core.errors import InputError
 
 # These mean "no value" only among numbers. Among names, NA is Namibia.
-MISSING = frozenset(["", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "none", "-", "–", "—", "?", "."])
+_ERRORS = ("#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!", "#spill!", "#calc!")  # Excel's
+_TRANSLATED = ("#nv", "#wert!", "#bezug!", "#zahl!", "#valeur!", "#n/d", "#¡div/0!", "#¡valor!", "#¡ref!")
+_BLANKS = ("", "na", "n/a", "n.a.", "<na>", "nan", "null", "none", "-", "–", "—", "?", ".", "..")
+MISSING = frozenset(_BLANKS + _ERRORS + _TRANSLATED)
 _UNIT = "[$€£¥₹%]"
 # Drop a currency or percent sign, and write "−12", "(12)" and "12-" as "-12".
 _REWRITES = ((f" ?{_UNIT} ?", ""), ("−", "-"), (r"^\((.+)\)$", r"-\1"), (r"^(.+)-$", r"-\1"))
@@ -80,11 +83,16 @@ class NumberReader:
         )
         return "."
 
-    def numbers(self, name: str, advice: str = "") -> pd.Series:
-        """A column as int64 where all its cells are written as whole numbers, and otherwise as float64."""
+    def numbers(self, name: str, advice: str = "", truths: bool = False) -> pd.Series:
+        """A column as int64 where all its cells are written as whole numbers, and otherwise as float64.
+
+        With `truths`, a column of true and false is 1 and 0.
+        """
         if name not in self.columns:
             return self.frame[name]
         column = self.columns[name]
+        if truths and (lower := column.text.str.lower())[column.present].isin(["true", "false"]).all():
+            return (lower == "true").astype(np.float64).where(column.present)
         column.refuse(column.present & ~column.numeric, f"which is not a number. Correct it{advice}.")
         mark = self._mark(column)
         column.refuse(

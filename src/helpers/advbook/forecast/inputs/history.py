@@ -131,7 +131,7 @@ class History:
         self.refuse(used & (np.isnan(self.values) | domain.refuses(self.values)), domain.needs, domain.advice)
         (least, most), size = _FLOAT32_RANGE, np.abs(self.values)
         self.refuse(used & (size != 0) & ((size < least) | (size > most)), f"a size from {least} to {most}")
-        skipped = used[:-1] & used[1:] & self._skips()[:, None]
+        skipped = used[:-1] & used[1:] & self.skips()[:, None]
         if skipped.any():
             column, row = np.argwhere(skipped.T)[0]
             series, time = self.name(row, column)
@@ -149,7 +149,7 @@ class History:
                 "or train a model on series of its size."
             )
 
-    def _skips(self) -> np.ndarray:
+    def skips(self) -> np.ndarray:
         """Steps too long for a weekend or a holiday: over 10 days and over 1.5 typical steps."""
         times = self.times.to_timestamp() if isinstance(self.times, pd.PeriodIndex) else self.times
         if not isinstance(times, pd.DatetimeIndex) or len(times) < 2:
