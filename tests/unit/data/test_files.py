@@ -148,6 +148,8 @@ def test_step_numbers_names_that_look_like_numbers_and_several_key_columns(file)
             ["2023-01-13 23:00", "2023-01-14"],
         ),
         ("w,a\n2020-01-06/2020-01-12,1\n2020-01-13/2020-01-19,2", ["2020-01-06", "2020-01-13"]),
+        ("Year,Month,a\n2020,12,1\n2021,1,2", ["2020-12-01", "2021-01-01"]),
+        ("month,year,a\nDec,2020,1\nJan,2021,2", ["2020-12-01", "2021-01-01"]),
         ("m,a\nDec-20,1\nJan-21,2", ["2020-12-01", "2021-01-01"]),
         ("m,a\n2020-12,1\n2021-01,2", ["2020-12-01", "2021-01-01"]),
     ],
@@ -331,6 +333,17 @@ def test_without_times_the_rows_are_the_steps(file):
     assert read_series(file("a\n1\n2\n\n4\n"))["a"].to_dict() == {1: 1, 2: 2, 4: 4}
     found = read_series(file("unique_id,y\na,5\na,3\nb,4\nb,1\n"), time="rows")
     assert found.to_dict() == {"a": {1: 5, 2: 3}, "b": {1: 4, 2: 1}}
+
+
+def test_the_advice_on_a_column_of_hours_works(file):
+    path = file(
+        "date,hour,a\n" + "".join(f"2020-01-0{1 + k // 24},{1 + k % 24},{k / 2}\n" for k in range(96))
+    )
+    with pytest.raises(InputError, match="Set time to 'date,hour'"):
+        read_series(path)
+    assert read_series(path, time="date,hour").index.equals(
+        pd.date_range("2020-01-01 01:00", periods=96, freq="h")
+    )
 
 
 def test_a_workbook_with_two_headers(tmp_path):

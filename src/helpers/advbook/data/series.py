@@ -92,10 +92,8 @@ class Layout:
         if not self.time and (labels := roles.times_across(frame)):
             return self._across(cells, labels)
         clock = self._time_columns(frame)
-        written = (
-            _joined(frame[clock], " ") if clock else pd.Series(frame.index - frame.index[0] + 1, frame.index)
-        )
-        times = read_times(written, self.date_format, self.for_model and not self.time_zone)
+        written = _joined(frame[clock], " ") if clock else frame.index.to_series() - frame.index[0] + 1
+        times = self._times(frame[clock], written)
         rest = frame.drop(columns=[*clock, "unnamed"], errors="ignore")
         keys, values, covariates = self._columns(rest, times)
         names = _series_names(frame[keys], times) if keys else pd.Series("", frame.index)
@@ -103,18 +101,16 @@ class Layout:
             times = names.groupby(names).cumcount() + 1 if keys else times
             notes.append("The table has no times, so its rows are the steps, oldest first.")
         used = [*values, *covariates]
-        notes += unused_columns([name for name in frame if name not in {*clock, *keys, *used}])
+        notes += unused_columns(frame.columns.drop([*clock, *keys, *used]))
         reader = cells.number_reader(used)
         readings = pd.DataFrame(
             {name: reader.numbers(name, ", or set value to the columns of readings") for name in values}
             | {name: reader.numbers(name, ", or leave it out of covariates", True) for name in covariates}
         ).astype("float64")
-        index = pd.DataFrame(
-            {"time": self._zoned(times, names, readings[values])} | ({"series": names} if keys else {})
-        ).dropna()
-        readings = _without_repeats(
-            readings.loc[index.index], index, written, self.repeats, covariates, notes
-        )
+        times = self._zoned(times, names, readings[values])
+        index = pd.DataFrame({"time": times} | ({"series": names} if keys else {})).dropna()
+        readings = readings.loc[index.index]
+        readings = _without_repeats(readings, index, written, self.repeats, covariates, notes)
         has_row = None
         if keys:
             grids.check_size("The table", "times by series", index.nunique().prod(), grids.MAX_CELLS)
@@ -128,9 +124,8 @@ class Layout:
     def choose(self, rest: pd.DataFrame, long: bool = False) -> tuple[list[str], list[str]]:
         """The columns of readings and of covariates, among those that hold neither times nor names."""
         everything = self.covariates == "all"
-        covariates = (
-            find_columns(rest, self.covariates, "covariates") if self.covariates and not everything else []
-        )
+        named = None if everything else self.covariates
+        covariates = find_columns(rest, named, "covariates") if named else []
         if self.value:
             values = find_columns(rest, self.value, "value")
         elif not (values := roles.number_columns(rest.drop(columns=covariates))):
@@ -139,20 +134,30 @@ class Layout:
             values = roles.usual_value(values + covariates) or values
         elif self.for_model:
             values = roles.series_of_wide(rest[values], covariates)
-        if (long and len(values) > 1) or (everything and not self.value and len(values) > 1):
-            raise InputError(
-                f"Set value to the {'one column' if long else 'columns'} of readings, among {quoted(values)}."
-            )
+        if len(values) > 1 and (long or (everything and not self.value)):
+            which = "one column" if long else "columns"
+            raise InputError(f"Set value to the {which} of readings, among {quoted(values)}.")
         if both := set(values) & set(covariates):
             raise InputError(f"covariates and value both name {both.pop()!r}.")
-        return values, roles.number_columns(
-            rest.drop(columns=values), flags=True
-        ) if everything else covariates
+        if everything:
+            covariates = roles.number_columns(rest.drop(columns=values), flags=True)
+        return values, covariates
 
     def _time_columns(self, frame: pd.DataFrame) -> list[str]:
         if self.time == "rows" and "rows" not in map(name_key, frame):
             return []
         return find_columns(frame, self.time, "time") if self.time else roles.time_columns(frame)
+
+    def _times(self, parts: pd.DataFrame, written: pd.Series) -> pd.Series:
+        """The times in the columns `parts`, which are `written` when joined."""
+        if (
+            list(map(name_key, parts))[1:] == ["hour"]
+            and as_text(hours := parts.iloc[:, 1]).str.isdigit().all()
+        ):
+            days = read_times(parts.iloc[:, 0], self.date_format)
+            hours = hours.astype("int64")  # which may run from 1 to 24
+            return days + pd.to_timedelta(hours, "h") if days.dtype.kind == "M" else 24 * days + hours
+        return read_times(written, self.date_format, self.for_model and not self.time_zone)
 
     def _columns(self, rest: pd.DataFrame, times: pd.Series) -> tuple[list[str], list[str], list[str]]:
         """The columns that name the series, then those of `choose`."""
@@ -188,7 +193,7 @@ class Layout:
         at = next((at for at in levels if wanted[at]), None)
         if at is None and (self.value or len(fields[0]) > 1):
             raise InputError(
-                f"The table has two headers. Set value to the readings' name in one, among "
+                "The table has two headers. Set value to the readings' name in one, among "
                 f"{quoted(fields[0] + fields[1])}."
             )
         at = at or 0
@@ -216,7 +221,7 @@ class Layout:
         rows = cells.frame.index.to_series()
         names = _series_names(rest[keys], 0 * rows) if keys else rows.astype(str)
         readings = pd.DataFrame({name: reader.numbers(name) for name in labels}).astype("float64")
-        notes = cells.notes + unused_columns(rest.columns.drop(keys).tolist())
+        notes = cells.notes + unused_columns(rest.columns.drop(keys))
         readings = _without_repeats(readings, names.to_frame("time"), names, self.repeats, [], notes)
         times = pd.Index(read_labels(labels, self.date_format), name="time")
         if times.has_duplicates:

@@ -113,7 +113,7 @@ def _of_times_by_series(frame: pd.DataFrame, layout: Layout) -> Panel:
     table = pd.DataFrame(found.values, times, found.series.astype(str))
     values, covariates = layout.choose(table)
     history = table[values].set_axis(found.series[table.columns.get_indexer(values)], axis=1)
-    unused = unused_columns(table.columns.drop(values + covariates).tolist())
+    unused = unused_columns(table.columns.drop(values + covariates))
     has_row = pd.DataFrame(True, times, history.columns)
     return Panel(history, has_row, dict(table[covariates].items()), [*frame.attrs.get("notes", []), *unused])
 
@@ -161,7 +161,7 @@ def _on_regular_times(panel: Panel, absent: Absent | None) -> Readings:
         has_row = panel.has_row.reindex(times, fill_value=False)
         history = history.mask(zeros := has_row.cummax() & ~has_row, 0.0)
         notes.append(f"Absent rows taken as zero: {zeros.sum().sum():,}.")
-    covariates = {
+    covariates: dict[Hashable, Any] = {
         name: pd.concat([one.reindex(times), one[one.index > times[-1]].dropna(how="all")])
         for name, one in panel.covariates.items()
     }

@@ -28,8 +28,9 @@ def quoted(names: Iterable[str]) -> str:
     return ", ".join(map(repr, list(names)[:30]))
 
 
-def unused_columns(names: list[str]) -> list[str]:
+def unused_columns(columns: Iterable[str]) -> list[str]:
     """The report's note on these columns, if there are any."""
+    names = list(columns)
     return [f"Columns not used: {', '.join(names[:30])}{', …' * (len(names) > 30)}."] if names else []
 
 

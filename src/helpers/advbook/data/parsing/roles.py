@@ -48,15 +48,19 @@ def names_a_time(columns: Iterable[str]) -> bool:
 def times_across(frame: pd.DataFrame) -> list[str]:
     """The columns that are each one time, in a table with a row for each series. None in any other table."""
     labels = frame.columns[time_labels(frame.columns.tolist())].tolist()
+    if labels and not _is_numeric(frame[labels[0]]):  # M4 calls its column of names V1
+        labels = labels[1:]
     others = frame.columns.drop(labels).tolist()
-    if not labels or _named(others, _TIME_NAMES) or (others and _is_dated(frame[others[0]])):
+    steps = any(_is_numeric(frame[name]) for name in _named(others, _STEP_NAMES))
+    if not labels or steps or _named(others, _TIME_NAMES) or (others and _is_dated(frame[others[0]])):
         return []
-    words = any(not _is_numeric(frame[name]) for name in others)
-    return labels if words or _named(others, _SERIES_NAMES) or formats(labels[0]) else []
+    named = _named(others, _SERIES_NAMES) or any(not _is_numeric(frame[name]) for name in others)
+    years = labels[0].isdigit() and len(labels[0]) == 4 and not _named(others, _INDEX_NAMES)
+    return labels if named or years or formats(labels[0]) else []
 
 
 def time_columns(frame: pd.DataFrame) -> list[str]:
-    """The column of times, or those of a date and a clock time. None where the rows are the steps."""
+    """The column of times, or those of their parts. None where the rows are the steps."""
     if len(pair := _named(frame, ("date", "time"))) == 2:
         clock = as_text(frame[pair[1]].iloc[:1]).iloc[0]
         if ":" in clock and not formats(clock):
@@ -69,6 +73,8 @@ def time_columns(frame: pd.DataFrame) -> list[str]:
     )
     if len(found) == 1:
         return found
+    if set(map(name_key, found)) in ({"year", "month"}, {"year", "month", "day"}):
+        return _named(found, ("year", "month", "day"))
     if found or (frame.shape[1] > 1 and any(_could_count(frame[name]) for name in frame.columns[:20])):
         raise InputError(
             f"Set time to the column of dates or step numbers, among {quoted(found or frame)}, "
@@ -85,6 +91,7 @@ def series_columns(rest: pd.DataFrame, times: pd.Series, others: int) -> list[st
     if not times.duplicated().any() and others != 2:
         return []
     words = [name for name in rest if not _is_numeric(rest[name]) and not _is_flag(rest[name])]
+    words = [name for name in words if len(words) == 1 or (as_text(rest[name]) != "").all()] or words
     if len(words) > 1:
         raise InputError(f"Set series to the columns that name a series, among {', '.join(words[:30])}.")
     return words
@@ -100,6 +107,10 @@ def refuse_numbered_series(rest: pd.DataFrame, times: pd.Series, keys: list[str]
     for extra in [*itertools.combinations(codes, 1), *itertools.combinations(codes, 2)]:
         left = rest.columns.drop([*keys, *extra]).tolist()
         if (value or left) and not pd.concat([shared, rest[list(extra)]], axis=1).duplicated().any():
+            if hour := _named(extra, ("hour",)):
+                raise InputError(
+                    f"Rows share a day, and differ in its hour. Set time to '{times.name},{hour[0]}'."
+                )
             raise InputError(
                 f"Rows share a time, and differ in {quoted(extra)}. Set series to {','.join([*keys, *extra])!r}"
                 + f", and set value to the column of readings, among {quoted(left)}"
@@ -150,9 +161,7 @@ def series_of_wide(rest: pd.DataFrame, covariates: list[str]) -> list[str]:
     names = rest.columns.tolist()
     if len(names) > _MOST_LISTED:
         return names
-    if (
-        (usual := usual_value(names + covariates)) and usual != ["Y"] and "x" not in names
-    ):  # a ticker, or an axis
+    if (usual := usual_value(names + covariates)) and not _named(names, ("x",)):  # beside x, y is an axis
         return usual
     flags = [name for name in names if _is_flag(rest[name])]
     if 0 < len(flags) < len(names):

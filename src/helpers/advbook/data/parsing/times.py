@@ -34,6 +34,8 @@ def formats(example: str) -> list[str]:
     example = re.sub(_INTERVAL, r"\1", example)
     if re.fullmatch(r"\d{4}M\d\d", example):
         return ["%YM%m"]
+    if re.fullmatch(r"\d{4} [A-Za-z]{3,9}", example):
+        return ["%Y %b", "%Y %B"]
     if re.match(r"\d{4}-\d\d(-\d\d|$)|\d{4}-?Q[1-4]$", example):
         return ["ISO8601"]
     if re.fullmatch(r"[A-Za-z]{3}[- ]\d\d", example):
@@ -56,22 +58,19 @@ def formats(example: str) -> list[str]:
 def time_labels(names: list[str]) -> list[bool]:
     """Which names in a header are times: dates, or evenly spaced years or steps, such as `d_1`.
 
-    There are none unless they are over two, and most of the names.
+    It takes three, and steps must be most of the names.
     """
     steps = [_STEP_LABEL.fullmatch(name) for name in names]
     numbers = [int(step[2]) for step in steps if step]
     apart = set(np.diff(numbers))
     years = all(1800 < number < 2200 for number in numbers) and all(0 < abs(gap) <= 10 for gap in apart)
+    counts = apart in ({1}, {-1}) and 2 * len(numbers) > len(names)
     dates = [bool(_DATE_LABEL.fullmatch(name)) for name in names]
-    if (
-        len({step[1] for step in steps if step}) == 1
-        and (years or apart == {1})
-        and len(numbers) >= sum(dates)
-    ):
+    if len({step[1] for step in steps if step}) == 1 and (years or counts) and len(numbers) >= sum(dates):
         found = list(map(bool, steps))
     else:
         found = dates if any(dates) and formats(names[dates.index(True)]) else []
-    return found if sum(found) > max(2, len(names) / 2) else [False] * len(names)
+    return found if sum(found) > 2 else [False] * len(names)
 
 
 def read_labels(names: list[str], date_format: str | None) -> pd.Series:
