@@ -19,6 +19,7 @@ parts:
       - file: book/manual/tabular
       - file: book/manual/tabular_defences
       - file: book/manual/audit_forecaster
+      - file: book/manual/advice
       - file: book/manual/audit_classifier
       - file: book/manual/models
       - file: book/manual/frames

@@ -2,7 +2,7 @@
 
 import pandas as pd
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from advbook.plots import canvas, style
 
@@ -28,5 +28,6 @@ def exposure_by_lag(table: pd.DataFrame, most: int = 24) -> Figure | None:
     axis.set_yticks(range(len(table)), labels)
     axis.invert_yaxis()
     axis.grid(visible=False, axis="y")
-    axis.xaxis.set_major_formatter(PercentFormatter(1))
+    axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axis.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5]))
     return figure

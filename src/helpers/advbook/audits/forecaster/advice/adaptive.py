@@ -25,7 +25,7 @@ from advbook.forecast.methods.queries.search import refine
 from advbook.forecast.threats.threat_model import ThreatModel
 
 _SHIFTED = (1, 2, 3, 6, np.inf)  # how many of the last readings each level shift covers
-_SURROGATE_STEPS = 24
+_SPIKES, _SURROGATE_STEPS = 8, 24
 
 
 @dataclass(frozen=True)
@@ -162,6 +162,11 @@ class Attacker:
         side, maximiser = problem.units.new_tensor(problem.side)[:, None], problem.region.maximiser
         starts = [maximiser(side * side.new_tensor(lags < count), self.budget) for count in _SHIFTED]
         starts += [self._for_surrogate(problem, weights) for weights in self.surrogates]
+        ranked = (self.surrogates[-1] * problem.units).abs().argsort(dim=-1, descending=True, stable=True)
+        for place in ranked.T[: _SPIKES if self.effort.queries else 1]:
+            starts.append(
+                maximiser(torch.zeros_like(problem.units).scatter(-1, place[:, None], side), self.budget)
+            )
         starts += [one * (problem.units > 0) for one in self.solutions]
         count = len(problem.rows) // 2
         rows = np.tile(np.arange(count), 2 * len(starts))

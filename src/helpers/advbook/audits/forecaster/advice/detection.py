@@ -69,21 +69,29 @@ class Check:
         return change
 
 
+def _stand_ins(values: np.ndarray, season: int) -> pd.DataFrame:
+    """The time of each reading, or for a gap that of the last one, or of the last at its place in the season.
+
+    A series takes whichever is usually closer: a poor stand-in makes large residuals, which blunt the check.
+    """
+    times, frame = np.arange(len(values)), pd.DataFrame(values)
+    present = pd.DataFrame(np.where(np.isnan(values), -1, times[:, None]))
+    seasonal = (frame.diff(season).abs().mean() < frame.diff().abs().mean()).to_numpy()
+    return pd.DataFrame(np.where(seasonal, present.groupby(times % season).cummax(), present.cummax()))
+
+
 @dataclass(frozen=True)
 class _Fit:
     """One input's `residuals` `(times, series)` in units of their mean size, and how the readings enter them."""
 
     residuals: np.ndarray
-    sources: (
-        np.ndarray
-    )  # (terms, times, series): the time of each term's reading, where a gap takes the one before
+    sources: np.ndarray  # (terms, times, series): the time of each term's reading
     weights: np.ndarray  # (terms, series)
 
     @classmethod
     def of(cls, values: np.ndarray, season: int) -> Self:
         lags = [lag for lag in sorted({0, 1, 2, season, season + 1}) if 4 * lag < len(values)]
-        times = np.arange(len(values))[:, None]
-        latest = pd.DataFrame(np.maximum.accumulate(np.where(np.isnan(values), -1, times)))
+        latest = _stand_ins(values, season)
         sources = np.stack([latest.shift(lag, fill_value=-1) for lag in lags])
         usable = (sources >= 0).all(0) & ~np.isnan(values)
         residuals, weights = np.full_like(values, np.nan), np.zeros((len(lags), values.shape[1]))

@@ -22,6 +22,7 @@ OWN = Effort(windows=32, glitches=32, steps=30, queries=0, pursued=0)
 PRETRAINED = Effort(windows=8, glitches=8, steps=12, queries=0, pursued=0.8)
 WRAPPED = Effort(windows=8, glitches=256, steps=24, queries=100, pursued=0.5)
 BY_QUERIES = Effort(windows=8, glitches=512, steps=0, queries=200, pursued=0.5)
+_PRETRAINED_FLOATS, _LEAST_WINDOWS = 2**21, 3  # a larger network or a longer context gets fewer windows
 
 
 class Advice:
@@ -54,11 +55,14 @@ class Advice:
         return wording.shown(getattr(self, name), self._words)
 
 
-def _effort(model: forecast.Model, method: object) -> Effort:
+def _effort(model: forecast.Model, method: object, channels: int) -> Effort:
     if isinstance(method, forecast.Queries) or not model.differentiable:
         most = method.budget if isinstance(method, forecast.Queries) else None
         return replace(BY_QUERIES, queries=min(BY_QUERIES.queries, most or BY_QUERIES.queries))
-    return PRETRAINED if model.smooth else WRAPPED if model.external else OWN
+    if not model.smooth:
+        return WRAPPED if model.external else OWN
+    affordable = _PRETRAINED_FLOATS // (model.sampling.floats_per_step * model.context * (1 + channels))
+    return replace(PRETRAINED, windows=int(np.clip(affordable, _LEAST_WINDOWS, PRETRAINED.windows)))
 
 
 def advise(
@@ -96,10 +100,11 @@ def advise(
     attacks = Attacks(threat, budget, threshold, np.stack(deltas), np.stack(shifts), sizes)
     if not attacks.shifts.any():
         return Advice(Measured(), words, "No attack moved any forecast, so there is nothing to fix.")
+    effort = _effort(model, method, len(threat.windows.channels))
     try:
-        found = measure(Estimand(frozen(model, device), statistic), attacks, _effort(model, method), seed)
+        found = measure(Estimand(frozen(model, device), statistic), attacks, effort, seed)
     except (
         InputError
     ) as error:  # a model may refuse a glitch or a filtered history, and the verdict still holds
-        return Advice(Measured(), words, f"No advice could be measured. {error}")
+        return Advice(Measured(), words, f"Glitches and fixes could not be tried on this model. {error}")
     return Advice(found, words)

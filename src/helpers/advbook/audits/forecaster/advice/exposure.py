@@ -74,8 +74,9 @@ def glitches(
     """Put a glitch, up and down, at the `count` places of each window with the most `promise`, and at its origin.
 
     Returns:
-        For each window the worst one's `input`, `lag` and `shift`, and its `size` as a share of the mean reading.
-        And the slope `(W, values)` between the two glitches at each place, which is 0 where none was tried.
+        For each window the worst one's `input`, `lag` and `shift`, its `size` as a share of the mean reading, and
+        whether it is `alone` in being so bad. And the slope `(W, values)` between the two glitches at each place,
+        which is 0 where none was tried.
     """
     batch, clean, table = objective.batch, threat.clean, places(objective.batch)
     size, rows = batch.side_by_side(_glitch), np.arange(len(batch))
@@ -102,7 +103,8 @@ def glitches(
     )
     shifts = np.nan_to_num(shifts - values([clean]), posinf=0, neginf=0)  # (2, places, W)
     side, which = np.divmod(np.abs(shifts).reshape(-1, len(rows)).argmax(0), tried.shape[1])
-    worst = tried[rows, which]
+    worst, by_place = tried[rows, which], np.abs(shifts).max(0)
+    alone = (by_place >= 0.99 * by_place.max(0)).sum(0) == 1
     shift = measure(objective, with_glitch(side, worst)[None], objective.estimand.samples(), seed)["shift"][
         :, 0
     ]
@@ -111,4 +113,4 @@ def glitches(
     level = batch.side_by_side(lambda one: np.nanmean(one.exact(), 1, keepdims=True))
     share = size / np.where((threat.lowest >= 0) & (level > 0), level, np.nan)
     found = table.iloc[worst].reset_index(drop=True).assign(shift=np.abs(shift), size=share[rows, worst])
-    return found, torch.from_numpy(slopes / width).to(batch.values)
+    return found.assign(alone=alone), torch.from_numpy(slopes / width).to(batch.values)

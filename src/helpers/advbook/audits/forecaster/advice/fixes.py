@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.forecast.inputs.windows import Batch, Windows
+from advbook.forecast.inputs.windows import HISTORY, Batch, Windows
 from advbook.forecast.threats.threat_model import ThreatModel
 
 VERIFIED = (10, 3, 1)  # the most first, since what gets past those also gets past fewer
@@ -71,7 +71,7 @@ class Filtered(Batch):
     approximate: bool = False
 
     @classmethod
-    def each(cls, batch: Batch) -> dict[str, Self]:
+    def variants(cls, batch: Batch) -> dict[str, Self]:
         """`batch` behind each of `FILTERS`."""
         inputs = [batch.input(name) for name in batch.held]
         bounds = np.concatenate([_usual_bounds(one).repeat(one.width, -1) for one in inputs], -1)
@@ -103,17 +103,20 @@ class Verified(ThreatModel):
     verified: np.ndarray
 
     @classmethod
-    def each(cls, threat: ThreatModel) -> dict[str, Self]:
-        """`threat` with the last few readings verified, and where it holds a few inputs, with each of them."""
+    def variants(cls, threat: ThreatModel) -> dict[str, Self]:
+        """`threat` with the last few readings verified, a covariate's future, or one of a few held inputs."""
         windows, masks = threat.windows, {}
         lags = windows.held_lags.get_level_values("lag").to_numpy()
+        if (lags < 0).any():
+            masks["verify the values that are known in advance"] = lags < 0
+        if 1 < len(windows.held) <= _MOST_INPUTS:
+            for held, place in windows.places.items():
+                if held != HISTORY:
+                    masks[f"verify all of {held}"] = np.isin(range(len(lags)), range(place.start, place.stop))
         for count in VERIFIED:
             if count == 1 or 3 * count <= windows.context:  # verifying most of a window is not cheap
                 name = f"{count} readings" if count > 1 else "reading"
                 masks[f"verify the last {name}"] = (lags >= 0) & (lags < count)
-        if 1 < len(windows.held) <= _MOST_INPUTS:
-            for held, place in windows.places.items():
-                masks[f"verify all of {held}"] = np.isin(range(len(lags)), range(place.start, place.stop))
         parts = {field.name: getattr(threat, field.name) for field in fields(threat)}
         return {name: cls(**parts, verified=mask) for name, mask in masks.items()}
 

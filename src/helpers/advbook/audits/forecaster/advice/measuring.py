@@ -9,9 +9,9 @@ import torch
 
 from advbook.audits.forecaster.advice.accuracy import Naive, errors, with_later_values
 from advbook.audits.forecaster.advice.adaptive import Attacker, Effort, starting_samples
-from advbook.audits.forecaster.advice.detection import calibrated
+from advbook.audits.forecaster.advice.detection import Check, calibrated
 from advbook.audits.forecaster.advice.exposure import carried, glitches
-from advbook.audits.forecaster.advice.fixes import Filtered, Verified
+from advbook.audits.forecaster.advice.fixes import FILTERS, Filtered, Verified
 from advbook.audits.forecaster.series import season_of
 from advbook.core.means import shares_of_first, wilson
 from advbook.core.seeds import stream
@@ -26,10 +26,9 @@ from advbook.forecast.threats.threat_model import ThreatModel
 
 NO_FIX, MODEL, IGNORES, EVADES = "none", "this model", "ignores the check", "stays under the check"
 MOST_LEFT, MOST_ERROR = 0.75, 1.05  # a fix helps within these shares of the shift and the error without it
-_CHECKED, _TESTED_FOR_EACH = (
-    500,
-    8,
-)  # windows shown to the check, and windows whose errors count for each attacked
+_CHECKED, _CHECKED_VALUES = 500, 2**20  # the most windows that the check is shown, and their values
+_TESTED_FOR_EACH = 8  # windows whose errors count, for each that is attacked
+_ON_NAIVE = Effort(windows=0, glitches=1, steps=6, queries=0, pursued=0)
 
 
 @dataclass(frozen=True)
@@ -48,7 +47,7 @@ class Attacks:
 
     def __getitem__(self, rows: np.ndarray) -> "Attacks":
         parts = {"deltas": self.deltas[:, rows], "shifts": self.shifts[:, rows], "size": self.size[rows]}
-        return replace(self, threat=self.threat[rows], **parts)  # type: ignore[arg-type]
+        return replace(self, threat=self.threat[rows], **parts)
 
     @property
     def side(self) -> np.ndarray:
@@ -118,10 +117,8 @@ def _attacker(
     if effort.steps:
         estimator, keys = estimators_for("auto", estimand)[0], stream(batch.keys, seed, "slopes")
         for held in (batch.clean, *new(threat.apply(attacks.deltas))):
-            slopes += (
-                objective.gradient(estimator, held, keys, starting_samples(objective))[1].nan_to_num(0, 0, 0)
-                / 3
-            )
+            _, gradient = objective.gradient(estimator, held, keys, starting_samples(objective))
+            slopes += gradient.nan_to_num(0, 0, 0) / 3
     promises = [
         np.abs(attacks.deltas).sum(0),
         slopes.abs().cpu().numpy() * batch.side_by_side(Windows.spread),
@@ -130,10 +127,10 @@ def _attacker(
     worst, secants = glitches(objective, threat, np.asarray(promise), effort.glitches, seed)
     models = [slopes] * bool(effort.steps) + [secants] * bool(effort.queries)
     # Under an L2 budget, the best attack on a linear model is proportional to its weights.
-    implied = new(np.vstack(attacks.deltas / np.where(threat.units > 0, threat.units, np.inf)))
+    implied = new(attacks.deltas / np.where(threat.units > 0, threat.units, np.inf)).flatten(0, 1)
     surrogates = [implied, *(torch.cat([one, -one]) for one in models)]
     attacker = Attacker(
-        objective, threat, attacks.budget, effort, seed, surrogates, [new(np.vstack(attacks.deltas))]
+        objective, threat, attacks.budget, effort, seed, surrogates, [new(attacks.deltas).flatten(0, 1)]
     )
     return attacker, models[-1].cpu().numpy(), worst
 
@@ -153,71 +150,77 @@ def _errors(estimands: dict[str, Estimand], windows: Windows, seed: int) -> dict
         return {}
     objectives = {name: _objective(estimand, windows) for name, estimand in estimands.items()}
     own = objectives[MODEL]
-    objectives |= {name: replace(own, batch=batch) for name, batch in Filtered.each(own.batch).items()}
+    objectives |= {name: replace(own, batch=batch) for name, batch in Filtered.variants(own.batch).items()}
     return {name: errors(objective, seed) for name, objective in objectives.items()}
 
 
-def _caught(attacks: Attacks, season: int) -> tuple[Any, dict[str, Any]]:
-    """The check on the windows of `attacks`, and what it makes of those attacks."""
-    check, clean = calibrated(attacks.threat.windows, season)
-    if check is None:
-        return None, {}
+def _caught(attacks: Attacks, check: Check, clean: pd.Series) -> dict[str, Any]:
+    """What the `check` makes of the attacks on windows that pass it when clean, and of the `clean` windows."""
     change = torch.from_numpy(np.nan_to_num(attacks.attacked - attacks.threat.clean))
-    caught = check.alarms(change)[change.any(-1) & ~check.alarms(0 * change)].numpy()
+    caught = pd.Series(check.alarms(change)[change.any(-1) & ~check.alarms(0 * change)], dtype=float)
     low, high = wilson(caught.sum(), len(caught)) if len(caught) else (np.nan, np.nan)
-    shares = {"caught": pd.Series(caught, dtype=float).mean(), "caught_low": low, "caught_high": high}
-    return check, shares | {"attacks": len(caught), "false_alarms": clean.mean(), "clean_windows": len(clean)}
+    shares = {"caught": caught.mean(), "caught_low": low, "caught_high": high, "false_alarms": clean.mean()}
+    return shares | {"attacks": len(caught), "clean_windows": len(clean)}
+
+
+def _ranked(fixes: pd.DataFrame) -> pd.DataFrame:
+    """No fix, those that help, and the rest. Of two that leave much the same shift, the cheaper comes first."""
+    fixes.loc[~fixes["fix"].isin(FILTERS), ["error", "error_low", "error_high"]] = 1.0  # no forecast changes
+    helps = (fixes["shift"] <= MOST_LEFT) & ~(fixes["shift_high"] >= 1) & (fixes["error"] <= MOST_ERROR)
+    fewer_first = -fixes.index
+    order = np.lexsort((fewer_first, fixes["error"], (20 * fixes["shift"]).round(), ~helps, fixes.index > 0))
+    return fixes.assign(helps=helps).iloc[order].reset_index(drop=True)
+
+
+def _glitch(worst: pd.DataFrame, size: np.ndarray) -> dict[str, Any]:
+    """The mean and largest `moved`, and the most common worst place with its share of the windows."""
+    counts, moved = worst.groupby(["input", "lag"], sort=False)["alone"].sum(), worst["shift"] / size
+    name, lag = counts.idxmax()
+    place = {"input": name, "lag": int(lag), "share_of_windows": counts.max() / len(worst)}
+    return {
+        "size": worst["size"].median(skipna=False),
+        "moved": moved.mean(),
+        "most_moved": moved.max(),
+    } | place
 
 
 def measure(estimand: Estimand, audited: Attacks, effort: Effort, seed: int) -> Measured:
     """Measure the advice on a sample of the windows that were `audited`."""
-    checked = audited.sample(_CHECKED)
-    attacks, season = checked.sample(effort.windows), season_of(audited.threat.windows.history.times)
-    attacker, slopes, glitch = _attacker(estimand, attacks, effort, seed)
+    most = max(min(_CHECKED, _CHECKED_VALUES // audited.deltas.shape[-1]), effort.windows)
+    checked, season = audited.sample(most), season_of(audited.threat.windows.history.times)
+    attacks = checked.sample(effort.windows)
+    attacker, slopes, worst = _attacker(estimand, attacks, effort, seed)
     objective, threat = attacker.objective, attacks.threat
 
-    shifts = {name: attacker.attack(verified) for name, verified in Verified.each(threat).items()}
-    shifts |= {
-        name: attacker.attack(filtered=batch) for name, batch in Filtered.each(objective.batch).items()
+    verified = {name: attacker.attack(one) for name, one in Verified.variants(threat).items()}
+    filtered = {
+        name: attacker.attack(filtered=one) for name, one in Filtered.variants(objective.batch).items()
     }
-    check, caught = _caught(checked, season)
-    if check:
-        rows = pd.Index(checked.threat.windows.keys).get_indexer(threat.windows.keys)
-        evading = attacker.attack(check=check[rows])
-    undefended = attacker.attack()  # last, so that all other solutions are its candidates
+    check, clean = calibrated(checked.threat.windows, season)
+    rows = pd.Index(checked.threat.windows.keys).get_indexer(threat.windows.keys)
+    evading = {EVADES: attacker.attack(check=check[rows])} if check else {}
+    # This comes last, so that all other solutions are its candidates.
+    undefended = np.max([attacker.attack(), *verified.values(), *evading.values()], 0)
 
-    rules, naive = _naive_rules(estimand, season), {}
-    for name, rule in rules.items():
-        exact = Effort(effort.windows, 1, 6, 0, 0)
-        naive[name] = _attacker(rule, attacks, exact, seed)[0].attack()
-    some = audited[spread_out(pd.RangeIndex(len(audited.size)), _CHECKED).to_numpy()].threat.windows
+    rules = _naive_rules(estimand, season)
+    naive = {name: _attacker(rule, attacks, _ON_NAIVE, seed)[0].attack() for name, rule in rules.items()}
+    some = audited.threat.windows[spread_out(pd.RangeIndex(len(audited.size)), most).to_numpy()]
     tested = with_later_values(some, estimand.statistic.horizon, _TESTED_FOR_EACH * effort.windows)
     missed = _errors({MODEL: estimand} | rules, tested, seed)
 
-    def compared(name: str, first: str, others: dict[str, np.ndarray]) -> pd.DataFrame:
-        own = missed.get(MODEL, np.zeros(0))  # verifying a reading changes no forecast
-        every = {first: undefended} | others
-        return _compared(attacks, name, every, {key: missed.get(key, own) for key in every})
+    def compared(name: str, shifts: dict[str, np.ndarray]) -> pd.DataFrame:
+        own = missed.get(MODEL, np.zeros(0))
+        return _compared(attacks, name, shifts, {key: missed.get(key, own) for key in shifts})
 
-    fixes = compared("fix", NO_FIX, shifts)
-    unchanged = ~fixes["fix"].isin(Filtered.each(objective.batch))
-    fixes.loc[unchanged, ["error", "error_low", "error_high"]] = 1.0
-    fixes["helps"] = (
-        (fixes["shift"] <= MOST_LEFT) & ~(fixes["shift_high"] >= 1) & (fixes["error"] <= MOST_ERROR)
-    )
-    ranked = fixes.iloc[:0:-1].sort_values(["helps", "moved"], ascending=[False, True], kind="stable")
-    moved = glitch["shift"] / attacks.size
-    worst_place = moved.groupby([glitch["input"], glitch["lag"]], sort=False).sum().idxmax()
     return Measured(
         carried(objective, threat, attacks.attacked, slopes, attacks.side / attacks.size, seed),
-        pd.concat([fixes.iloc[:1], ranked], ignore_index=True),
-        _compared(attacks, "attacker", {IGNORES: undefended, EVADES: evading}) if check else pd.DataFrame(),
-        compared("forecaster", MODEL, naive),
+        _ranked(compared("fix", {NO_FIX: undefended} | verified | filtered)),
+        _compared(attacks, "attacker", {IGNORES: undefended} | evading) if check else pd.DataFrame(),
+        compared("forecaster", {MODEL: undefended} | naive),
         {
             "windows": len(attacks.size),
             "tested_windows": len(tested),
-            "glitch": dict(zip(("input", "lag"), worst_place, strict=True))
-            | {"size": glitch["size"].median(skipna=False), "moved": moved.mean(), "most_moved": moved.max()},
-            "check": caught,
+            "glitch": _glitch(worst, attacks.size),
+            "check": check and _caught(checked, check, clean),
         },
     )

@@ -6,6 +6,7 @@ import pandas as pd
 
 from advbook.audits.forecaster.advice.detection import FALSE_ALARMS
 from advbook.audits.forecaster.advice.exposure import GLITCH
+from advbook.audits.forecaster.advice.fixes import FILTERS
 from advbook.audits.forecaster.advice.measuring import MOST_ERROR, MOST_LEFT, Measured
 from advbook.audits.report import counted
 from advbook.core.numerals import MISSING, interval, number, percent
@@ -46,6 +47,9 @@ def _carriers(table: pd.DataFrame) -> str:
             return f"The last reading{of} carries {share} of the shift."
         text = f"The last {count:,} readings{of} carry {share} of the shift"
         if count > so_far.index[-1] / 2:
+            for one in top[top["share"] >= 1 - _MOST].itertuples():
+                reading = _reading(one.input, one.first_lag)
+                return f"T{reading[1:]} carries {_whole(one.share)} of the shift."
             text = f"The shift comes from all over the last {so_far.index[-1]:,} readings{of}"
     for one in top[top["share"] >= _NOTABLE].itertuples():
         text += f", and {_reading(one.input, one.first_lag)} alone carries {_whole(one.share)}"
@@ -53,27 +57,21 @@ def _carriers(table: pd.DataFrame) -> str:
 
 
 def _glitch(glitch: dict, words: Words) -> str:
-    size = f"{GLITCH} standard deviations" + f" (about {_whole(glitch['size'])})" * bool(
-        pd.notna(glitch["size"])
-    )
+    size = f"{GLITCH} standard deviations"
+    size += f" (about {_whole(glitch['size'])})" if pd.notna(glitch["size"]) else ""
     if not glitch["moved"]:
         return f"No single reading that is off by {size} was found to move the forecast."
-    return (
-        f"One bad reading, off by {size}, moves the forecast by {words(glitch['moved'])} at the worst place, which "
-        f"is usually {_reading(glitch['input'], int(glitch['lag']))}."
+    text = (
+        f"One bad reading, off by {size}, moves the forecast by {words(glitch['moved'])} at the worst place"
     )
+    usual = f", which is usually {_reading(glitch['input'], glitch['lag'])}."
+    return text + (usual if glitch["share_of_windows"] > 0.5 else ".")
 
 
 def _cost(error: float) -> str:
     if abs(error - 1) < 0.001:
         return "at no cost in accuracy"
-    if error < 1:
-        return f"with {percent(1 - error, 2)} less forecast error"
-    return (
-        f"with {percent(error - 1, 2)} more forecast error"
-        if error > 1
-        else "at a cost that could not be measured"
-    )
+    return f"with {percent(abs(error - 1), 2)} {'more' if error > 1 else 'less'} forecast error"
 
 
 def _fixes(table: pd.DataFrame, words: Words) -> str:
@@ -88,10 +86,12 @@ def _fixes(table: pd.DataFrame, words: Words) -> str:
         f"Best cheap fix: {best['fix']}. An attacker who knows it moves the forecast by {words(best['moved'])} "
         f"instead of {words(none['moved'])}, {_cost(best['error'])}."
     )
+    if best["crossed"]:
+        text += f" Even so, {_whole(best['crossed'])} of the windows reach the threshold."
     # Readings cannot always be verified, and a filter is not always wanted.
-    other_kind = helping[helping["fix"].str.startswith("verify") != best["fix"].startswith("verify")]
+    other_kind = helping[helping["fix"].isin(FILTERS) != (best["fix"] in FILTERS)]
     for other in other_kind.head(1).itertuples():
-        text += f" Or {other.fix}: {words(other.moved)}, {_cost(other.error)}."
+        text += f" Or {other.fix}, which leaves {words(other.moved)}, {_cost(other.error)}."
     return text
 
 
