@@ -13,11 +13,17 @@ from advbook.tabular.schema.schema import Schema
 
 def decoded_like(schema: Schema, encoded: Tensor, dtypes: pd.Series) -> pd.DataFrame:
     """Decode rows into the user's `dtypes`. A column stays wider where its dtype would alter a value."""
-    rows = schema.decode(encoded)
-    return pd.DataFrame({name: _narrowed(column, dtypes[name]) for name, column in rows.items()})
+    return pd.DataFrame(columns_like(schema, encoded, dtypes))
 
 
-def _narrowed(column: pd.Series, dtype: Any) -> pd.Series:
+def columns_like(schema: Schema, encoded: Tensor, dtypes: pd.Series) -> dict[str, Any]:
+    """The columns of `decoded_like`. A search decodes thousands of batches, and a Series costs more than its values."""
+    return {name: _narrowed(column, dtypes[name]) for name, column in schema.columns(encoded).items()}
+
+
+def _narrowed(column: Any, dtype: Any) -> Any:
+    if not (isinstance(column, np.ndarray) and isinstance(dtype, np.dtype) and dtype.kind in "fiu"):
+        column = pd.Series(column)
     if column.dtype == dtype:
         return column
     if isinstance(dtype, pd.CategoricalDtype):
@@ -27,7 +33,7 @@ def _narrowed(column: pd.Series, dtype: Any) -> pd.Series:
             narrow = column.astype(dtype)
     except (TypeError, ValueError, OverflowError):
         return column
-    return narrow if ((narrow == column) | (narrow.isna() & column.isna())).all() else column
+    return narrow if ((narrow == column) | (pd.isna(narrow) & pd.isna(column))).all() else column
 
 
 def rewritten(schema: Schema, rows: pd.DataFrame, points: Tensor, among: np.ndarray) -> pd.DataFrame:

@@ -112,12 +112,16 @@ class Schema:
 
     def decode(self, encoded: Tensor) -> pd.DataFrame:
         """The rows that `encoded` stands for. Each category takes the value of its largest column."""
+        return pd.DataFrame(self.columns(encoded))
+
+    def columns(self, encoded: Tensor) -> dict[str, Any]:
+        """The columns of `decode`: an array for each number, and an Index for each category."""
         array = encoded.detach().cpu().double().numpy()
         columns = {}
         for name, feature in self.features.items():
             block = array[:, self.slices[name]]
             columns[name] = _chosen(feature.values, block) if feature.values else block[:, 0]
-        return pd.DataFrame(columns)
+        return columns
 
     def change(self, points: Tensor, clean: Tensor) -> Tensor:
         """The difference of encoded rows, which is 0 where a nullable feature is missing."""

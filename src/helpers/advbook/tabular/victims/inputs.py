@@ -9,7 +9,7 @@ from torch import Tensor
 
 from advbook.core.errors import InputError
 from advbook.core.names import spellings, value_key
-from advbook.tabular.schema.frames import decoded_like
+from advbook.tabular.schema.frames import columns_like
 from advbook.tabular.schema.relations import named
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims.boosters import Coding
@@ -113,12 +113,12 @@ class Inputs:
 
     def frame(self, encoded: Tensor) -> pd.DataFrame:
         """The rows that `encoded` stands for."""
-        rows, array = decoded_like(self.schema, encoded, self.dtypes), encoded.detach().cpu().numpy()
+        rows, array = columns_like(self.schema, encoded, self.dtypes), encoded.detach().cpu().numpy()
         for name in self.blanks.keys() - self.codings.keys():
-            rows[name] = pd.Series(np.where(rows[name].isna(), self.blanks[name], rows[name]), dtype=object)
+            rows[name] = pd.Series(np.where(pd.isna(rows[name]), self.blanks[name], rows[name]), dtype=object)
         for name in self.codings:
             rows[name] = self._coded(name, array[:, self.schema.slices[name]])
-        return rows[self.order]
+        return pd.DataFrame({name: rows[name] for name in self.order})
 
 
 def _order(model: Any, schema: Schema, rows: pd.DataFrame) -> list[str]:
