@@ -45,4 +45,5 @@ def test_a_pass_says_what_confirmed_it_and_what_it_leaves_out(tmp_path, monkeypa
     assert audit_classifier(**given | {"cutoff": 0.3, "threshold": 0.9, "epsilons": [0.5]}).summary == summary
     report = (tmp_path / "report/report.html").read_text(encoding="utf-8")
     assert "cannot move &lt;b&gt;flag" in report and "<b>flag" not in report
+    assert "What to do about it" in report and summary["identity"]["data"]["hash"] in report
     assert "amount &lt;= 8.5" in report and "That round added no broken row." in report

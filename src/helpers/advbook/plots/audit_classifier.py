@@ -8,19 +8,18 @@ from matplotlib.ticker import PercentFormatter
 from advbook.plots import canvas, style
 
 
-def _short(name: object) -> str:
-    text = " ".join(str(name).split())
-    return style.literal(text if len(text) <= 36 else text[:35] + "…")
-
-
 def robustness(
-    overall: pd.DataFrame, by_class: pd.DataFrame, budget: float, threshold: float | None
+    overall: pd.DataFrame,
+    by_class: pd.DataFrame,
+    budget: float,
+    threshold: float | None,
+    ylabel: str = "robust accuracy",
 ) -> Figure:
-    """`robust_accuracy` against `epsilon`, from `low` to `high`: of all rows, and of the weakest classes."""
+    """`robust_accuracy` against `epsilon`, from `low` to `high`: of all rows, and of the weakest of several classes."""
     weakest = by_class[by_class["epsilon"] == budget].nsmallest(5, "robust_accuracy")["class"]
     lines = [overall.assign(panel="All attacked rows", line="all rows")]
-    for rank, name in enumerate(weakest):
-        label = f"class {_short(name)}" + " " * rank  # the spaces keep apart names that shorten alike
+    for name in weakest if len(weakest) > 1 else ():
+        label = f"class {style.literal(name)}"
         lines.append(by_class[by_class["class"] == name].assign(panel="By true class", line=label))
     colours = [style.ATTACKED, style.BLUE, style.GREEN, style.PURPLE, style.ORANGE, style.SKY]
     plot = (
@@ -28,7 +27,7 @@ def robustness(
         .add(so.Line(marker="o", pointsize=3))
         .add(canvas.BAND, **canvas.INTERVAL)
         .scale(color=colours[: len(lines)], y=so.Continuous().label(like="{x:.0%}"))
-        .label(x="budget ε (in scales)", y="robust accuracy")
+        .label(x="budget ε (in scales)", y=ylabel)
         .limit(y=(-0.02, 1.02))
     )
     figure = canvas.draw(plot, 3.4)
@@ -44,7 +43,7 @@ def features(table: pd.DataFrame) -> Figure:
     figure = canvas.blank(1.0 + 0.24 * max(len(table), 2))
     axis = figure.add_subplot(xlabel="mean share of an example's effect on the model")
     axis.barh(range(len(table)), table["share"].astype(float), color=style.ATTACKED)
-    axis.set_yticks(range(len(table)), map(_short, table["feature"]))
+    axis.set_yticks(range(len(table)), map(style.literal, table["feature"]))
     axis.invert_yaxis()
     axis.grid(visible=False, axis="y")
     axis.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))

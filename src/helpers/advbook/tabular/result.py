@@ -8,6 +8,7 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+import torch
 from torch import Tensor
 
 from advbook.core.budgets import budget_position
@@ -94,3 +95,13 @@ def merged(result: AttackResult, other: AttackResult, positions: np.ndarray) -> 
     for name in ("points", "budgets", "norms"):
         getattr(ours, name)[positions[better]] = getattr(theirs, name)[better]
     return replace(result, _findings=ours)
+
+
+def joined(result: AttackResult, other: AttackResult) -> AttackResult:
+    """`result` followed by `other`, which attacked more rows at the same budgets."""
+    ours, theirs = result._findings, other._findings
+    both = Findings(torch.cat([ours.points, theirs.points]))
+    for name in ("correct", "budgets", "norms", "proved"):
+        setattr(both, name, np.append(getattr(ours, name), getattr(theirs, name)))
+    violations = pd.concat([result.violations, other.violations]).eq(True)
+    return replace(result, rows=pd.concat([result.rows, other.rows]), violations=violations, _findings=both)

@@ -1,9 +1,12 @@
 """The audit of a classifier, against a linear model whose robust accuracy is known exactly."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.stats import binomtest
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.linear_model import LogisticRegression
@@ -13,8 +16,9 @@ from torch import nn
 
 from advbook import tabular
 from advbook.audits import audit_classifier
-from advbook.audits.classifier import verdict as words
+from advbook.audits.classifier import sections as words
 from advbook.core.errors import InputError
+from advbook.core.numerals import percent
 from advbook.tabular.methods.auto import RESTARTS
 
 WEIGHTS = np.array([1.0, -2.0, 0.5])
@@ -40,7 +44,11 @@ def logits(x):
 
 def run(model, data=DATA, schema=SCHEMA, **options):
     return audit_classifier(
-        data, "y", model=model, schema=schema, **{"epsilons": [0.5], "device": "cpu"} | options
+        data,
+        "y",
+        model=model,
+        schema=schema,
+        **{"epsilons": [0.5], "device": "cpu", "advice": False} | options,
     )
 
 
@@ -110,6 +118,11 @@ def test_nothing_about_a_model_makes_it_look_more_robust_than_it_is(model):
         (logits, {"data": DATA.assign(a=DATA["a"] + 21)}, "`-20 <= a <= 20` fails"),
         (logits, {"data": DATA[:10]}, "at least 20"),
         (logits, {"threshold": 80}, "such as 0.8"),
+        (logits, {"threshold": 0.1, "direction": "up"}, "Set max_share"),
+        (logits, {"max_share": 0.1}, "set direction"),
+        (logits, {"rows": 50, "max_rows": 40}, "less than rows"),
+        (logits, {"direction": "down", "cutoff": 1 - 1e-12}, "the class 1, and there are none"),
+        ([logits, lambda x: -logits(x)], {}, "With the model <lambda>: .*no better than chance"),
         (logits, {"budget": float("nan")}, "budget must be a finite number"),
         (logits, {"only_class": "2"}, "only_class is '2'"),
         (logits, {"ignore": "a"}, "ignore names 'a'"),
@@ -134,12 +147,19 @@ def test_a_model_that_names_its_columns_gets_them_in_its_own_order():
     assert drafted.quality.accuracy == (MARGIN > 0).mean()
 
 
-def test_the_gate_compares_robust_accuracy_at_the_budget():
-    passing, failing = (run(logits, threshold=EXACT + step, epsilons=[0.01, 2]) for step in (0, 0.001))
-    assert (passing.passed, failing.passed, run(logits).passed) == (True, False, None)
+def test_the_gate_compares_the_interval_of_robust_accuracy_at_the_budget():
+    low, high = binomtest(round(EXACT * len(DATA)), len(DATA)).proportion_ci()
+    passing, unsure, failing = (
+        run(logits, threshold=threshold, epsilons=[2]) for threshold in (low - 1e-6, low + 1e-6, high + 1e-6)
+    )
+    assert (passing.passed, unsure.passed, failing.passed) == (True, False, False)
     assert (passing.first_budget_below, failing.first_budget_below) == (2, 0.5)
-    assert failing.verdict.startswith("Failed.") and f"to {EXACT:.1%}" in failing.verdict
+    assert failing.verdict.startswith("Failed.") and f"to {percent(EXACT)}" in failing.verdict
+    assert unsure.verdict.startswith("Undecided") and "Give more rows." in unsure.verdict
+    shown = re.search(r"is left is \S+ to (\S+%)\..*at least (\S+%)", failing.verdict)
+    assert shown[1] != shown[2]
     one = run(logits, only_class="1")
+    assert one.passed is None
     assert robust(one) == passing.by_class.set_index(["class", "epsilon"]).at[("1", 0.5), "robust_accuracy"]
 
 
@@ -256,8 +276,21 @@ def test_a_proof_or_a_defence_that_cannot_be_had_is_refused(options, cause):
         run(lambda x: logits(x).tanh(), **options)
 
 
-TEXTS = ("data", "target", "schema", "model", "ignore", "only_class", "norm", "defences", "device")
+TEXTS = (
+    "data",
+    "target",
+    "schema",
+    "model",
+    "ignore",
+    "only_class",
+    "norm",
+    "defences",
+    "device",
+    "direction",
+    "baseline",
+)
 NUMBERS = ("budget", "threshold", "epsilons", "rows", "effort", "proof_seconds", "cutoff", "seed")
+NUMBERS += ("max_rows", "max_share", "tolerance")
 WRONG = [(name, value) for name in TEXTS for value in (7, 0.5, ["a"], "x" * 5000)]
 WRONG += [(name, value) for name in NUMBERS for value in ("1", True, -1, float("nan"), 10**400, [[1]])]
 WRONG += [(name, value) for name in ("decimal", "encoding") for value in (7, True, ["a"], "", "x" * 5000)]

@@ -2,6 +2,7 @@
 
 import itertools
 from dataclasses import asdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -13,11 +14,12 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeClassifier
 
-from advbook import tabular
-from advbook.audits import audit_classifier
-from advbook.audits.classifier.confirmation import MOST_ROUNDS
+from advbook import audits, tabular
+from advbook.audits.classifier.sampling import MOST_ROUNDS
 from advbook.core.errors import InputError
+from advbook.core.numerals import percent
 
+audit_classifier = partial(audits.audit_classifier, advice=False)
 LINE = tabular.Schema({"x": {"type": "real", "min": -9, "max": 9, "scale": 1}})
 # Twenty rows within 0.5 of the boundary at 0, and twenty beyond it.
 POINTS = pd.DataFrame(
@@ -41,7 +43,7 @@ def with_a_weak_attack(monkeypatch, finds, **options):
         search.offer(rows, points[rows])
 
     monkeypatch.setattr(tabular.Auto, "run", run)
-    options = {"epsilons": [0.3, 0.6, 5], "threshold": 0.4} | options
+    options = {"epsilons": [0.3, 0.6, 5], "threshold": 0.3} | options
     return audit_classifier(POINTS, "y", schema=LINE, model=sign, **options), calls
 
 
@@ -60,14 +62,14 @@ def test_what_the_further_rounds_find_counts_everywhere(monkeypatch):
 
 
 def test_a_round_can_turn_a_pass_into_a_failure(monkeypatch):
-    found, _ = with_a_weak_attack(monkeypatch, [0, 20], threshold=0.6)
+    found, _ = with_a_weak_attack(monkeypatch, [0, 20], threshold=0.7)
     assert (found.passed, found.at(0.5)["robust_accuracy"], len(found.confirmation)) == (False, 0.5, 1)
     assert found.verdict.startswith("Failed. Changes within")
 
 
 def test_there_is_no_pass_while_the_rounds_still_find_more(monkeypatch):
     found, _ = with_a_weak_attack(monkeypatch, [1] * 20)
-    assert found.at(0.5)["robust_accuracy"] > found.threshold and found.passed is False
+    assert found.at(0.5)["robust_accuracy"] > found.gate.threshold and found.passed is False
     assert [one.added for one in found.confirmation] == [1] * MOST_ROUNDS
     assert found.verdict.startswith(f"Failed. After {MOST_ROUNDS} more rounds the attack was still")
 
@@ -132,7 +134,7 @@ def test_a_draft_that_is_given_back_gives_the_same_verdict(tmp_path):
     labels = rows.eval("income / 10 + flag + (home == 'boat') > 5.8")
     rows.assign(y=labels).to_csv(tmp_path / "rows.csv", index=False)
     model = fitted(rows, labels, LogisticRegression(max_iter=2000))
-    options = {"model": model, "threshold": 0.9, "epsilons": [0.25], "rows": 20}
+    options = {"model": model, "threshold": 0.9, "epsilons": [0.5], "rows": 20, "max_rows": 20}
     drafted = audit_classifier(tmp_path / "rows.csv", "y", **options)
     (tmp_path / "schema.yml").write_text(drafted.dataset.draft.text)
     given = audit_classifier(tmp_path / "rows.csv", "y", schema=tmp_path / "schema.yml", **options)
@@ -156,9 +158,7 @@ def test_a_given_schema_has_the_features_out_of_reach_named_with_what_a_switch_d
     labels = rows.eval("income / 8 + flag + term / 60 + stars / 3 + 2 * (home == 'boat') > 8.5")
     model = fitted(rows, labels, LogisticRegression(max_iter=2000))
     schema = tabular.Schema(features, rules)
-    found = audit_classifier(
-        rows.assign(y=labels), "y", model=model, schema=schema, threshold=0.5, epsilons=[0.5]
-    )
+    found = audit_classifier(rows.assign(y=labels), "y", model=model, schema=schema, epsilons=[0.5])
 
     standing = pd.DataFrame(dict.fromkeys(values, model.predict(rows) == labels))
     for name, value in pd.Series(values).explode().items():
@@ -173,7 +173,7 @@ def test_a_given_schema_has_the_features_out_of_reach_named_with_what_a_switch_d
     assert table["least_budget"].to_dict() == {"flag": 1, "term": 1, "stars": 1, "home": 2**0.5}
     assert summary["accuracy_after_switch"] == standing.all(axis=1).mean() < standing.mean().min()
     assert all(name in summary["verdict"] for name in values) and "rare" not in summary["verdict"]
-    assert f"cuts the accuracy to {standing.all(axis=1).mean():.1%}" in summary["verdict"]
+    assert f"cuts the accuracy to {percent(standing.all(axis=1).mean())}" in summary["verdict"]
     binds = [["term"], ["flag", "home"], []]
     assert pd.DataFrame(summary["rules"])[["rule", "binds"]].to_dict("list") == {
         "rule": rules,

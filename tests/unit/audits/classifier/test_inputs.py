@@ -1,6 +1,7 @@
 """A model gets its inputs as it was trained on them. The truth is its own output on the owner's DataFrame."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -19,14 +20,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, StandardScaler
 from xgboost import XGBClassifier
 
-from advbook import tabular
-from advbook.audits import audit_classifier
+from advbook import audits, tabular
 from advbook.audits.classifier.categories import as_listed
 from advbook.audits.classifier.dataset import dataset_of
 from advbook.audits.classifier.model import restricted_to
 from advbook.core.errors import InputError
 from advbook.tabular.victims import victim_of
 
+audit_classifier = partial(audits.audit_classifier, advice=False)
 RANDOM, COUNT = np.random.default_rng(0), 400
 ROWS = pd.DataFrame(
     {
@@ -198,12 +199,14 @@ def test_an_example_has_the_very_code_and_a_missing_code_stays_missing():
 
 @pytest.mark.parametrize("name", ["one-hot", "histogram", "lightgbm", "xgboost", "catboost"])
 @pytest.mark.parametrize(("column", "value"), [("job", " baker"), ("the term", 48)])
-def test_a_value_that_the_model_does_not_know_is_named(name, column, value, file):
+def test_a_value_that_the_model_does_not_know_is_left_out(name, column, value, file):
     make, rows = MODELS[name]
     model, odd = make().fit(rows, LABELS), ROWS.assign(**{column: ROWS[column].mask(ROWS.index == 7, value)})
-    with pytest.raises(InputError, match=f"not know the value {value!r} of {column}, in row 9"):
-        outputs(model, file(odd))
     features = FEATURES | {"job": {"type": "category", "values": sorted(set(odd["job"]))}}
+    for schema in (None, tabular.Schema(features)):
+        case = restricted_to(dataset_of(file(odd), "y", schema, model, None), model, "cpu")
+        assert case.schema.violations(case.rows).any(axis=1).loc[lambda bad: bad].index.tolist() == [9]
+        assert f"values of {column}: {value!r}." in case.notes[-1]
     with pytest.raises(InputError, match=f"not know the value {value!r} of {column}"):
         tabular.attack(model, odd, LABELS, tabular.Schema(features), 0.1)
 
@@ -299,15 +302,18 @@ def test_xgboost_takes_categories_that_are_not_ascii(file):
 
 
 @pytest.mark.parametrize("drafted", [True, False])
-def test_one_error_names_every_unknown_value(drafted):
+def test_rows_with_unknown_values_are_counted_unless_they_are_most(drafted):
     model = LGBMClassifier(n_estimators=2, verbose=-1, n_jobs=1).fit(NATIVE, LABELS)
     rows, jobs = ROWS.assign(y=LABELS), ["baker", "smith", "tailor"]
     rows.loc[:2, "job"] = jobs
     job = {"type": "category", "values": [*FEATURES["job"]["values"], *jobs]}
-    with pytest.raises(InputError, match=r"'baker' of job.*'smith', 'tailor'\."):
-        audit_classifier(
-            rows, "y", model=model, schema=None if drafted else tabular.Schema(FEATURES | {"job": job})
-        )
+    options = {"model": model, "schema": None if drafted else tabular.Schema(FEATURES | {"job": job})}
+    found = audit_classifier(rows, "y", **options, rows=2, budget=9, epsilons=[9])
+    assert found.invalid["row"].tolist() == [0, 1, 2] and "3 of the 400 rows" in found.verdict
+    assert "'baker', 'smith', 'tailor'." in found.dataset.notes[-1]
+    rows.loc[3:300, "job"] = "baker"
+    with pytest.raises(InputError, match=r"'baker'.*'smith', 'tailor'\."):
+        audit_classifier(rows, "y", **options)
 
 
 @pytest.mark.parametrize("one_hot", [2, 10])

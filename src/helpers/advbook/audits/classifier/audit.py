@@ -1,32 +1,37 @@
 """`audit_classifier`, and its result."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
+import torch
 from pydantic import Field
 
 from advbook import tabular
-from advbook.audits.classifier import verdict as words
+from advbook.audits import identity
+from advbook.audits.baseline import read_baseline
+from advbook.audits.classifier import rivals, summary, verdict
+from advbook.audits.classifier.advice import advise
 from advbook.audits.classifier.comparison import EXAMPLES
-from advbook.audits.classifier.confirmation import confirm
 from advbook.audits.classifier.dataset import Dataset, dataset_of
-from advbook.audits.classifier.defences import compare_defences, trained
+from advbook.audits.classifier.defences import compare_defences, split, trained
 from advbook.audits.classifier.findings import Findings
-from advbook.audits.classifier.model import decisions, effects, quality_of, restricted_to
-from advbook.audits.classifier.reach import is_out_of_reach, least_budgets, try_switches
-from advbook.audits.confirmation import Round
-from advbook.audits.loading import load_named
+from advbook.audits.classifier.model import effects, in_batches, restricted_to
+from advbook.audits.classifier.reach import is_out_of_reach, least_budgets
+from advbook.audits.classifier.sampling import gated, sample_sizes
+from advbook.audits.classifier.trial import Plan, Trial, of_class
+from advbook.audits.loading import load_named, named_models
 from advbook.audits.parameters import Seed, checked_budget, checked_curve, chosen_defences, file_options
 from advbook.audits.report import Audit
 from advbook.core.checks import Count, Finite, Fraction, Positive, checked
 from advbook.core.devices import resolve_device
 from advbook.core.errors import InputError
-from advbook.core.names import Name, spelt_as
+from advbook.core.names import Name
 from advbook.core.seeds import seeded
 from advbook.data.datasets.loans import load_embedded_loans
 from advbook.tabular.attacks import commonest_fault
@@ -36,27 +41,27 @@ from advbook.tabular.victims import takes_frames, victim_of
 EPSILONS, BUDGET = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0), 0.5
 MOST_BUDGETS = 100
 Effort = Annotated[int, Field(ge=1, le=1000)]
-HELD_OUT, LEAST_ROWS, LEAST_OF_A_CLASS = 0.25, 20, 4
-ROWS_WITH_GRADIENTS, ROWS_WITHOUT, ROWS_WITH_PROOFS = 1000, 400, 100
+LEAST_ROWS, HASHED_ROWS, TRAINED = 20, 1000, "a network trained by the audit"
 
 
 class ClassifierAudit(Audit, Findings):
     """What `audit_classifier` returns.
 
     Attributes:
-        passed: True or False, or None without a threshold.
+        passed: True or False, or None if nothing is gated. An undecided gate is False.
         verdict: The conclusion in words: a headline, and then a line for each paragraph.
         summary: The content of `summary.json`, as plain dicts, lists, numbers and text.
         confirmation (list): The further rounds of attack that a pass needs.
+        advice: Where the model is exposed and what would help, with `sentences` that say it. Or None.
     """
 
     @cached_property
     def verdict(self) -> str:
-        return words.verdict(self)
+        return verdict.verdict(self)
 
     @cached_property
     def summary(self) -> dict[str, Any]:
-        return words.summary(self)
+        return summary.summary(self)
 
 
 @checked
@@ -72,9 +77,15 @@ def audit_classifier(
     defences: str | Sequence[str] | None = None,
     schema: str | Path | tabular.Schema | None = None,
     cutoff: Fraction | None = None,
+    direction: Literal["up", "down"] | None = None,
+    max_share: Finite | None = None,
+    baseline: Any = None,
+    tolerance: Finite = 0.05,
+    advice: bool = True,
     ignore: Name | list[str] | None = None,
     only_class: Name | None = None,
     rows: Count | None = None,
+    max_rows: Count | None = None,
     effort: Effort = 1,
     proof_seconds: Positive | None = None,
     sheet: str | None = None,
@@ -90,95 +101,130 @@ def audit_classifier(
     Args:
         data: A DataFrame, or the path of a table. Without it, an example is audited.
         target: The column of true classes.
-        model: A classifier, or `"module:function"`. Or a network is trained on three quarters of the rows.
-        threshold: The model fails if its robust accuracy at `budget` is below this share.
+        model: A classifier, or `"module:function"`. Or a network is trained on three quarters of the rows. Of
+            several, in a list or a dict of names, the first is audited and compared with the others.
+        threshold: The least robust accuracy at `budget` that passes.
         budget: The size of the largest change that the verdict allows, in `norm`.
         schema: A `tabular.Schema`, or the path of its file. Or one is drafted.
+        direction: Attack the model's decisions, which needs no `target`, by pushing the probability of the
+            second class `"up"` or `"down"` across `cutoff`.
+        max_share: With `direction`, the largest share of those decisions that may be overturned.
+        baseline: An earlier audit to compare with: its folder, its `summary.json`, or what this function returned.
     """
     resolve_device(device)
     kinds = chosen_defences(defences, EXAMPLES)
-    budget = None if budget is None else checked_budget(budget, REACH)
     epsilons = checked_curve(epsilons, MOST_BUDGETS, REACH)
-    if threshold is not None and not 0 <= threshold <= 1:
-        raise InputError(f"threshold must be a share from 0 to 1, such as 0.8 for 80%, not {threshold:g}.")
+    least_robust = _least_robust(threshold, max_share, tolerance, direction)
     if proof_seconds and norm != "linf":
         raise InputError("Proofs are for the L-infinity norm: set norm to linf, or leave proof_seconds out.")
-    file = file_options(data, sheet=sheet, decimal=decimal, encoding=encoding)
-    model, ignore = _model(model, seed), ",".join(ignore) if isinstance(ignore, list) else ignore
-    if data is not None:
-        dataset = dataset_of(data, target, schema, model, ignore, **file)
-        if dataset.draft:
-            draft = dataset.draft.within_reach(dataset.rows, BUDGET)
-            dataset = replace(dataset, schema=draft.schema, draft=draft)
-    elif any(given is not None for given in (target, schema, model, threshold, ignore)):
+    if rows and max_rows and max_rows < rows:
+        raise InputError(f"max_rows is {max_rows:,}, which is less than rows, {rows:,}.")
+    if data is None and any(x is not None for x in (target, schema, model, least_robust, ignore, baseline)):
         raise InputError("Set data to the table to audit.")
-    else:
-        dataset = _example()
-    _of_class(dataset.labels, only_class)
-    if model is not None:
-        with seeded(seed):
-            dataset = restricted_to(dataset, model, device)
+    file = file_options(data, sheet=sheet, decimal=decimal, encoding=encoding)
+    before = None if baseline is None else read_baseline(baseline, "classifier")
+    schema_name, sample_seed = "given", seed
+    if before:
+        budget, sample_seed = before["budget"] if budget is None else budget, rivals.seed_of(before)
+        if schema is None:
+            schema, schema_name = rivals.schema_of(before), "that of the baseline"
+    budget = None if budget is None else checked_budget(budget, REACH)
+    models = {name: _model(one, seed) for name, one in named_models(model).items()}
+    (name, model), *others = models.items() or [(TRAINED, None)]
+
+    ignore = ",".join(ignore) if isinstance(ignore, list) else ignore
+    needs_target = not direction or model is None or bool(kinds) or only_class is not None
+    read = partial(dataset_of, data, target, ignore=ignore, needs_target=needs_target, **file)
+    dataset = _example() if data is None else read(schema, model)
+    if dataset.draft:
+        draft, schema_name = dataset.draft.within_reach(dataset.rows, BUDGET), "drafted"
+        dataset = replace(dataset, schema=draft.schema, draft=draft)
+    of_class(dataset.labels, only_class)
     budget = _budget(dataset.schema, norm, budget, epsilons)
-    violations, keys = _violations(dataset), dataset.random_keys(seed)
+    plan = Plan(norm, budget, epsilons, cutoff, direction, only_class, effort, proof_seconds, seed, device)
+    earlier = [rivals.earlier(before, dataset, plan)] if before else []
     # In the order of their random keys, so that the first rows of any subset are a random sample of it.
-    held_out = keys[~violations.any(axis=1)].sort_values(kind="stable").index
-    method, training = tabular.Auto(effort, donors=dataset.rows.loc[held_out]), held_out[:0]
-    if model is None:
-        training, held_out = _split(dataset.labels[held_out], keys[held_out])
-        model = trained(dataset, training, seed=seed, device=device)
-    with seeded(seed), victim_of(model, dataset.schema, dataset.rows, device, cutoff) as victim:
-        quality = quality_of(victim, dataset, held_out)
-        if not len(training) and not quality.has_skill:
-            raise InputError(
-                f"The model ranks these {quality.rows:,} rows no better than chance (AUC {quality.auc:.2f}), so a "
-                "verdict would mean nothing. Check that it gets its columns in the order and the units that it "
-                f"was trained on, and that its outputs stand for the classes {victim.classes} in that order."
-            )
-        notes = [*dataset.notes, *victim.notes]
-        dataset = replace(dataset, labels=spelt_as(dataset.labels, victim.classes), notes=notes)
-        chosen = _of_class(dataset.labels[held_out], only_class)
-        usual = ROWS_WITH_GRADIENTS if victim.has_gradients else ROWS_WITHOUT
-        chosen = chosen[: rows or (ROWS_WITH_PROOFS if proof_seconds else usual)].sort_values()
-        attacked, labels = dataset.rows.loc[chosen], dataset.labels[chosen]
-        problem = model, attacked, labels, dataset.schema, [0, budget, *epsilons]
-        options: dict[str, Any] = {"cutoff": cutoff, "device": device}
-        result: tabular.AttackResult
-        if proof_seconds:
-            result = tabular.prove(*problem, seconds=proof_seconds, first=method, seed=seed, **options)
-        else:
-            result = tabular.attack(*problem, method=method, norm=norm, seed=seed, **options)
+    keys = dataset.random_keys(sample_seed).sort_values(kind="stable")
 
-        def again(left: pd.Index, effort: int, seed: int) -> tabular.AttackResult:
-            problem = model, attacked.loc[left], labels[left], dataset.schema, budget
-            harder = replace(method, effort=effort)
-            return tabular.attack(*problem, method=harder, norm=norm, seed=seed, **options)
-
-        rounds = list[Round]()
-        if threshold is not None and quality.is_informative:
-            result, rounds = confirm(result, again, budget, threshold, effort, seed)
-        found = ClassifierAudit(
-            dataset=dataset,
-            result=result,
-            attacked_as=decisions(victim, dataset.schema, result.adversarial(result.epsilons[-1])),
-            effects=effects(victim, result, labels, budget),
-            switches=try_switches(victim, dataset.schema, attacked, labels, norm, budget),
-            confirmation=rounds,
-            quality=quality,
-            classes=victim.classes,
-            cutoff=cutoff,
+    with seeded(seed), ExitStack() as stack:
+        trial, violations = _trial(stack, model, dataset, keys, plan)
+        trials, shorter = {name: trial}, replace(plan, epsilons=[x for x in epsilons if x < budget])
+        for other, one in others:
+            try:
+                trials[other], _ = _trial(stack, one, read(dataset.schema, one), keys, shorter)
+            except InputError as error:
+                raise InputError(f"With the model {other}: {error}") from error
+        compared = [rivals.Rival(other, trials[other]) for other, _ in others] + earlier
+        sizes = sample_sizes(
+            trial, rows, max_rows, max((one.rows_needed(trial) for one in earlier), default=0)
+        )
+        gate = gated(trial, compared, least_robust, tolerance, sizes)
+        shares = effects(trial.victim, trial.result, trial.labels.loc[trial.result.rows.index], budget)
+        found = ClassifierAudit.of(
+            trial,
+            gate=gate,
+            effects=shares,
+            advice=advise(trial, shares) if advice and trial.is_informative else None,
             violations=violations,
-            trained_on=len(training),
-            queries=None if victim.has_gradients else method.most_queries(dataset.schema, norm),
-            norm=norm,
-            budget=budget,
-            threshold=threshold,
-            only_class=None if only_class is None else labels.tolist()[0],
-            seed=seed,
+            schema_used=dataset.schema,
+            keys=dataset.names().loc[trial.result.rows.index],
+            sample_seed=sample_seed,
+            identity=identity.identity(
+                [_identity(name, each) for name, each in trials.items()],
+                identity.of_data(data, dataset.rows.assign(**{"": dataset.labels}), dataset.source),
+                identity.of_schema(schema, dataset.schema.to_dict(), schema_name),
+            ),
         )
     if not kinds:
         return found
-    split = (training, held_out) if len(training) else _split(dataset.labels[held_out], keys[held_out])
-    return replace(found, defences=compare_defences(found, kinds, split, method, rows, device))
+    parts = split(trial.dataset.labels, keys[trial.donors.index])
+    return replace(found, defences=compare_defences(found, kinds, parts, trial.method, rows))
+
+
+def _least_robust(
+    threshold: float | None, max_share: float | None, tolerance: float, direction: str | None
+) -> float | None:
+    """The share of the answers that must stand. Each gate has its own name, so neither is read the wrong way round."""
+    for name, share in {"threshold": threshold, "max_share": max_share, "tolerance": tolerance}.items():
+        if share is not None and not 0 <= share <= 1:
+            raise InputError(f"{name} must be a share from 0 to 1, such as 0.8 for 80%, not {share:g}.")
+    if direction and threshold is not None:
+        raise InputError(
+            "threshold gates robust accuracy, and direction asks about decisions. Set max_share to the largest "
+            "share of them that may be overturned."
+        )
+    if not direction and max_share is not None:
+        raise InputError("max_share gates overturned decisions, so set direction too. Or set threshold.")
+    return threshold if max_share is None else 1 - max_share
+
+
+def _trial(
+    stack: ExitStack, model: Any, dataset: Dataset, keys: pd.Series, plan: Plan
+) -> tuple[Trial, pd.DataFrame]:
+    """The trial of `model`, or of a network trained here, and the checks that rows fail. `stack` keeps its victim."""
+    if model is not None:
+        dataset = restricted_to(dataset, model, plan.device)
+    violations, given = _violations(dataset), model is not None
+    valid = held_out = keys.index[~violations.any(axis=1).loc[keys.index]]
+    if not given:
+        training, held_out = split(dataset.labels, keys.loc[valid])
+        model = trained(dataset, training, seed=plan.seed, device=plan.device)
+    victim = stack.enter_context(victim_of(model, dataset.schema, dataset.rows, plan.device, plan.cutoff))
+    trial = Trial(model, victim, dataset, held_out, valid, plan)
+    if given and (quality := trial.quality) and not quality.has_skill:
+        raise InputError(
+            f"The model ranks these {quality.rows:,} rows no better than chance (AUC {quality.auc:.2f}), so a "
+            "verdict would mean nothing. Check that it gets its columns in the order and the units that it "
+            f"was trained on, and that its outputs stand for the classes {victim.classes} in that order."
+        )
+    return trial, violations
+
+
+def _identity(name: str, trial: Trial) -> dict[str, str]:
+    """The outputs that stand for a model are those on the table's first valid rows, whatever the seed."""
+    rows, schema = trial.dataset.rows, trial.dataset.schema
+    encoded = schema.encode(rows[rows.index.isin(trial.donors.index)].iloc[:HASHED_ROWS], torch.float64)
+    return identity.of_model(name, trial.model, in_batches(trial.victim, schema, encoded))
 
 
 def _model(model: Any, seed: int) -> Any:
@@ -220,30 +266,8 @@ def _violations(dataset: Dataset) -> pd.DataFrame:
         raise InputError(
             f"Only {len(valid):,} of the {len(failed):,} rows keep to the schema, too few to represent the data. "
             f"{commonest_fault(failed)} Correct the rows or the schema, or leave the feature out."
+            + "".join(f" {note}" for note in dataset.notes if note.startswith("The model"))
         )
     if len(valid) < LEAST_ROWS:
         raise InputError(f"The data has {len(valid)} valid rows, and an audit needs at least {LEAST_ROWS}.")
     return failed
-
-
-def _split(labels: pd.Series, keys: pd.Series) -> tuple[pd.Index, pd.Index]:
-    """The training rows, and a quarter of each class to hold out."""
-    distinct = keys.groupby(labels).nunique()
-    if distinct.min() < LEAST_OF_A_CLASS:
-        rare = distinct.idxmin()
-        raise InputError(
-            f"Column {labels.name!r} has the class {str(rare)!r} in only {distinct.min()} distinct valid row(s), such "
-            f"as row {(labels == rare).idxmax()}. Training and testing need {LEAST_OF_A_CLASS} of each class."
-        )
-    held_out = (keys.groupby(labels).rank(method="dense", pct=True) <= HELD_OUT).to_numpy()
-    return labels.index[~held_out], labels.index[held_out]
-
-
-def _of_class(labels: pd.Series, only: str | None) -> pd.Index:
-    if only is None:
-        return labels.index
-    classes = labels.drop_duplicates().tolist()
-    chosen = labels.index[labels == spelt_as(pd.Series([only]), classes)[0]]
-    if chosen.empty:
-        raise InputError(f"only_class is {only!r}, but the rows to attack have the classes {classes}.")
-    return chosen

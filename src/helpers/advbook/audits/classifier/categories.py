@@ -7,11 +7,13 @@ import pandas as pd
 import torch
 
 from advbook.core.errors import InputError
-from advbook.core.names import name_key, spelt_as
+from advbook.core.names import name_key, spellings, spelt_as, value_key
 from advbook.data.parsing.numbers import MISSING
 from advbook.tabular.schema import drafting
+from advbook.tabular.schema.relations import named
 from advbook.tabular.schema.schema import Schema
-from advbook.tabular.victims import codings_of, unknown_value, victim_of
+from advbook.tabular.victims import codings_of, columns_read, unknown_value, victim_of
+from advbook.tabular.victims.inputs import MOST_LISTED
 
 PROBED_ROWS, PROBED_STARTS = 128, 8
 
@@ -81,20 +83,50 @@ def with_padding(
     return other
 
 
-def as_known(model: Any, rows: pd.DataFrame) -> pd.DataFrame:
-    """`rows` with the model's own values in each column that it takes for a category, numbers included."""
-    rows = rows.copy()
+def as_known(model: Any, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
+    """`rows` with the model's own values in each column that it takes for a category, and which rows have no other."""
+    rows, known = rows.copy(), pd.Series(True, rows.index)
     for name, coding in codings_of(model, rows).items():
         column = spelt_as(rows[name], coding.values)
         unknown = column.notna() & ~column.isin(coding.values)
         # pandas reads NA and its like as missing, also among text.
         gaps = unknown & column.astype(object).where(unknown, "").map(name_key).isin(MISSING)
-        if (wrong := unknown & ~gaps).any():
-            advice = "Correct or remove such rows, or give a schema that lists only the values that it knows."
+        known &= ~(wrong := unknown & ~gaps)
+        if wrong.any() and known.mean() < 0.5:
+            advice = "Most rows have such a value, so the rest would not represent the data."
             raise unknown_value(name, column[wrong].tolist(), f"in row {wrong.idxmax()}", coding, advice)
         column = column.mask(gaps, np.nan) if gaps.any() else column
         if column.dtype.kind in "fiu":
             whole = (column.dropna() % 1 == 0).all()
             column = (column.astype("Int64") if whole else column).astype("category")
         rows[name] = column
-    return rows
+    return rows, known
+
+
+def without_unknown(model: Any, rows: pd.DataFrame, schema: Schema) -> tuple[Schema, list[str]]:
+    """`schema` without the values that the model does not know, so that their rows are invalid, and notes on that."""
+    order, document, notes = columns_read(model, rows) or list(rows), schema.to_dict(), []
+    if not set(order) <= set(rows):
+        return schema, notes
+    for name, coding in codings_of(model, rows[order], schema.features).items():
+        listed, column = schema.features[name].values, rows[name].dropna()
+        values = list(dict.fromkeys([*listed, *column.unique().tolist()]))
+        spelt = spellings(values, coding.values)
+        unknown = [value for value, own in zip(values, spelt, strict=True) if own not in coding.values]
+        if not unknown or len(unknown) == len(values):
+            continue
+        if listed:
+            document["features"][name]["values"] = [value for value in listed if value not in unknown]
+        elif len(coding.values) <= MOST_LISTED:
+            numbers = [key for key in map(value_key, coding.values) if isinstance(key, float)]
+            document["constraints"].append(f"{named(name)} in {[x if x % 1 else int(x) for x in numbers]}")
+        notes.append(
+            f"The model does not know these values of {name}: {', '.join(map(repr, unknown[:30]))}. The attack did "
+            f"not use them, and the rows that have one ({column.isin(unknown).sum():,}) took no part."
+        )
+    try:
+        return Schema(**document) if notes else schema, notes
+    except InputError as error:
+        raise InputError(
+            f"{notes[0].partition('. The attack')[0]}. Take them out of the schema. {error}"
+        ) from None

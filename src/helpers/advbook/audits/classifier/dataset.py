@@ -5,7 +5,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+import torch
 
 from advbook import tabular
 from advbook.audits.classifier import categories
@@ -24,7 +26,10 @@ MANY_DISTINCT_ROWS = 200
 
 @dataclass(frozen=True)
 class Dataset:
-    """`rows` has the schema's features, in the file's order. `draft` is set if the user gave no schema."""
+    """`rows` has the schema's features, in the file's order. `draft` is set if the user gave no schema.
+
+    Without a target, `labels` is empty text throughout, and has no name.
+    """
 
     rows: pd.DataFrame
     labels: pd.Series
@@ -32,6 +37,19 @@ class Dataset:
     source: str
     draft: drafting.Draft | None = None
     notes: list[str] = field(default_factory=list)
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the rows' true classes are known."""
+        return self.labels.name is not None
+
+    def names(self) -> pd.Series:
+        """A name for each row by which a later audit finds it again: a hash of its values, and which copy it is."""
+        encoded = self.schema.encode(self.rows, torch.float64).numpy()
+        order = [np.arange(self.schema.width)[place] for _, place in sorted(self.schema.slices.items())]
+        keys = pd.DataFrame({"row": seeds.row_keys(pd.DataFrame(encoded[:, np.concatenate(order)]))})
+        keys["copy"] = keys.groupby("row").cumcount()
+        return pd.Series(seeds.row_keys(keys), self.rows.index).map("{:016x}".format)
 
     def random_keys(self, seed: int) -> pd.Series:
         """A random number for each row, from its values alone. Copies of a row share theirs.
@@ -84,7 +102,7 @@ def _in_order(schema: tabular.Schema, names: list[str]) -> tabular.Schema:
     return tabular.Schema({name: document["features"][name] for name in names}, document["constraints"])
 
 
-def _renamed(table: pd.DataFrame, names: Iterable[str], target: str, owner: str) -> pd.DataFrame:
+def _renamed(table: pd.DataFrame, names: Iterable[str], target: str | None, owner: str) -> pd.DataFrame:
     """The columns that `names` match, under those names. `owner` is whose names they are, for messages."""
     found = {find_column(table, name, owner): name for name in names}
     if target in found:
@@ -95,18 +113,18 @@ def _renamed(table: pd.DataFrame, names: Iterable[str], target: str, owner: str)
 def _read(
     path: str | Path,
     target: str | None,
-    schema: tabular.Schema | None,
+    features: dict[str, tabular.Feature],
     model: Any,
+    reads: list[str],
     ignore: str | None,
     file: dict[str, Any],
 ) -> tuple[pd.DataFrame, pd.DataFrame | None]:
     """The table in a file and, for a model that takes DataFrames, its cells as they are written."""
-    reads, features = _columns_read(model, schema), schema.features if schema else {}
     text = [name for name, f in features.items() if f.values] + [ignore or "", *(ignore or "").split(",")]
     numbers = [name for name, f in features.items() if not f.values]
-    wanted = [*(features or reads), target] if target and (features or reads) else None
+    wanted = [*(features or reads), target or ""] if features or reads else None
     written = read_table(path, only=[], padded=True, **file) if takes_frames(model) else None
-    if written is not None and reads and not schema:
+    if written is not None and reads and not features:
         text += categories.text_columns(model, _renamed(written, reads, "", "The model")[reads])
     return read_table(path, text=text, numbers=numbers, only=wanted, **file), written
 
@@ -129,6 +147,7 @@ def dataset_of(
     schema: str | Path | tabular.Schema | None,
     model: Any,
     ignore: str | None,
+    needs_target: bool = True,
     **file: Any,
 ) -> Dataset:
     """Read the user's table, and fit it to the schema, or draft one. `file` goes to `read_table`."""
@@ -143,11 +162,15 @@ def dataset_of(
             raise InputError("Each column of data needs a name of its own.")
         table = table if table.index.is_unique and table.index.nlevels == 1 else table.reset_index(drop=True)
     else:
-        (table, written), source = _read(data, target, schema, model, ignore, file), Path(data).name
-    if not target:
-        raise InputError(f"Set target to the column of true classes, among {', '.join(table.columns[:50])}.")
-    target, notes = find_column(table, target, "target"), list(table.attrs.get("notes", ()))
-    labels, ignored = _labels(table[target]), find_columns(table, ignore, "ignore") if ignore else []
+        (table, written), source = _read(data, target, features, model, reads, ignore, file), Path(data).name
+    if needs_target and not target:
+        raise InputError(
+            f"Set target to the column of true classes, among {', '.join(table.columns[:50])}. To audit your "
+            "model's decisions with no labels, set direction."
+        )
+    target, notes = target and find_column(table, target, "target"), list(table.attrs.get("notes", ()))
+    labels = _labels(table[target]) if target else pd.Series("", table.index)
+    ignored = find_columns(table, ignore, "ignore") if ignore else []
     if needed := [name for name in (*features, *reads) if name_key(name) in map(name_key, ignored)]:
         raise InputError(f"ignore names {needed[0]!r}, but the schema or the model has it as a feature.")
     draft = None
@@ -159,16 +182,17 @@ def dataset_of(
     else:
         if reads := columns_read(model, table):
             rows = _padded(model, _renamed(table, reads, target, "The model")[reads], written)
-            draft = drafting.draft(rows := categories.as_known(model, rows), keep=reads)
+            rows, known = categories.as_known(model, rows)
+            draft = drafting.draft(rows if known.all() else categories.as_known(model, rows[known])[0], reads)
         else:
-            draft = drafting.draft(rows := table.drop(columns=[target, *ignored]))
+            draft = drafting.draft(rows := table.drop(columns=[target, *ignored] if target else ignored))
             if not (padded := _padded(model, rows[list(draft.features)], written)).equals(rows[list(padded)]):
                 draft = replace(drafting.draft(rows := padded), left_out=draft.left_out)
         rows, schema = rows[list(draft.features)], draft.schema
         for name in () if reads else rows:
             refuse_two_spellings(rows[name], ", or give a schema that lists the one to use")
         notes += [f"Column {name!r} was left out, since {why}." for name, why in draft.left_out.items()]
-    used = {name_key(name) for name in (*rows, target, *(draft.left_out if draft else ()))}
+    used = {name_key(name) for name in (*rows, target or "", *(draft.left_out if draft else ()))}
     notes += unused_columns([name for name in table if name_key(name) not in used])
     if len(rows) * schema.width > MAX_ENCODED_VALUES:
         raise InputError(

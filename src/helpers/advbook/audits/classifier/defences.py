@@ -11,10 +11,25 @@ from advbook.audits.classifier.comparison import EXAMPLES, STANDARD, evaluate
 from advbook.audits.classifier.dataset import Dataset
 from advbook.audits.classifier.findings import Findings
 from advbook.audits.classifier.model import MOST_SCORED, decisions, quality_of
+from advbook.core.errors import InputError
 from advbook.tabular.victims import victim_of
 
-ROWS = 300
+ROWS, HELD_OUT, LEAST_OF_A_CLASS = 300, 0.25, 4
 Split = tuple[pd.Index, pd.Index]  # the training rows, and the held-out rows
+
+
+def split(labels: pd.Series, keys: pd.Series) -> Split:
+    """The rows of `keys` to train on, and the quarter of each class with the lowest keys, to hold out."""
+    labels = labels.loc[keys.index]
+    distinct = keys.groupby(labels).nunique()
+    if distinct.min() < LEAST_OF_A_CLASS:
+        rare = distinct.idxmin()
+        raise InputError(
+            f"Column {labels.name!r} has the class {str(rare)!r} in only {distinct.min()} distinct valid row(s), such "
+            f"as row {(labels == rare).idxmax()}. Training and testing need {LEAST_OF_A_CLASS} of each class."
+        )
+    held_out = (keys.groupby(labels).rank(method="dense", pct=True) <= HELD_OUT).to_numpy()
+    return labels.index[~held_out], labels.index[held_out]
 
 
 def trained(dataset: Dataset, training: pd.Index, **options: Any) -> tabular.Classifier:
@@ -33,17 +48,18 @@ def trained(dataset: Dataset, training: pd.Index, **options: Any) -> tabular.Cla
 
 
 def compare_defences(
-    found: Findings, kinds: list[str], split: Split, method: tabular.Auto, rows: int | None, device: str
+    found: Findings, kinds: list[str], parts: Split, method: tabular.Auto, rows: int | None
 ) -> pd.DataFrame:
     """Train a standard network and one for each of `kinds`, and attack each on `rows` held-out rows.
 
     The defences train against the audit's own budget, norm and `only_class`.
     """
-    (training, held_out), dataset, schema = split, found.dataset, found.dataset.schema
+    (training, held_out), dataset, schema = parts, found.dataset, found.dataset.schema
+    device = found.plan.device
     scored, labels = held_out[:MOST_SCORED], dataset.labels[held_out]
     labels = (labels if found.only_class is None else labels[labels == found.only_class]).iloc[: rows or ROWS]
-    cutoff = found.cutoff if found.trained_on else None  # the user's cutoff is for their own model
-    options: dict[str, Any] = {"seed": found.seed, "device": device}
+    cutoff = found.plan.cutoff if found.trained_on else None  # the user's cutoff is for their own model
+    options: dict[str, Any] = {"seed": found.plan.seed, "device": device}
 
     def evaluated(adversary: tabular.AdversarialTraining | None) -> pd.DataFrame:
         model = trained(dataset, training, adversary=adversary, **options)

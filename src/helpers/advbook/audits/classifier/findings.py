@@ -3,67 +3,119 @@
 import math
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 import torch
 
 from advbook import tabular
+from advbook.audits.classifier.advice import Advice
 from advbook.audits.classifier.dataset import Dataset
-from advbook.audits.classifier.model import Quality
-from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets
+from advbook.audits.classifier.model import Quality, decisions, margins
+from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets, try_switches
+from advbook.audits.classifier.sampling import Gate, share_interval
+from advbook.audits.classifier.trial import Plan, Trial
 from advbook.audits.confirmation import Round
-from advbook.core.means import wilson
+from advbook.core.numerals import apart, number
 from advbook.tabular.result import NOT_ROBUST
 from advbook.tabular.schema.expressions import columns_read
 
-
-def _robust(table: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    groups = (~table["status"].isin(NOT_ROBUST)).groupby([table[name] for name in by])
-    shares = pd.DataFrame({"rows": groups.size(), "robust_accuracy": groups.mean()})
-    shares["low"], shares["high"] = wilson(groups.sum(), groups.size())
-    return shares.reset_index()
+MOST_CHANGES = 3  # that an example names
 
 
 @dataclass(frozen=True, repr=False)
 class Findings:
     """`result` is the attack on the held-out rows, and the verdict is given at `budget`."""
 
+    plan: Plan
     dataset: Dataset
     result: tabular.AttackResult
+    labels: pd.Series  # the answer that had to stand: the true class or, given a direction, the decision
+    margins: pd.Series  # by how much that answer led without an attack
+    first_attack: pd.Series  # whether it stood before any confirmation round
     attacked_as: pd.Series  # the class that the model gives to each row once attacked
     effects: pd.Series  # each feature's share of the attack's effect on the model's margin
     switches: Switches
-    confirmation: list[Round]  # empty without a threshold, or if the first attack already fails it
-    quality: Quality
+    gate: Gate
+    confirmation: list[Round]  # empty without a threshold, or if the first attack already misses it
+    quality: Quality | None  # None without labels
+    is_informative: bool
+    advice: Advice | None
     classes: list[Any]
-    cutoff: float | None
     violations: pd.DataFrame
+    eligible: int  # the rows that the sample was drawn from
     trained_on: int  # 0 for the user's own model
     queries: int | None  # the most for one row and budget, where there are no gradients
-    norm: str
-    budget: float
-    threshold: float | None
     only_class: Any
-    seed: int
+    schema_used: tabular.Schema  # before the model's own limits narrowed it
+    keys: pd.Series  # by which a later audit finds the attacked rows
+    sample_seed: int
+    identity: dict[str, Any]
     defences: pd.DataFrame = field(default_factory=pd.DataFrame)  # by defence and effort, in percent
+
+    @classmethod
+    def of(cls, trial: Trial, **fields: Any) -> Self:
+        """The findings of a finished `trial`, with the `fields` that it does not hold."""
+        plan, victim, schema, result = trial.plan, trial.victim, trial.dataset.schema, trial.result
+        labels = trial.labels.loc[result.rows.index]
+        return cls(
+            plan=plan,
+            dataset=trial.dataset,
+            result=result,
+            labels=labels,
+            margins=margins(victim, schema, result.rows, labels),
+            first_attack=trial.first_attack,
+            attacked_as=decisions(victim, schema, result.adversarial(result.epsilons[-1])),
+            switches=try_switches(victim, schema, result.rows, labels, plan.norm, plan.budget),
+            confirmation=trial.rounds,
+            quality=trial.quality,
+            is_informative=trial.is_informative,
+            classes=victim.classes,
+            eligible=len(trial.labels),
+            trained_on=len(trial.donors) - len(trial.held_out),
+            queries=None if victim.has_gradients else trial.method.most_queries(schema, plan.norm),
+            only_class=plan.only_class and trial.dataset.labels.loc[labels.index].tolist()[0],
+            **fields,
+        )
+
+    @property
+    def budget(self) -> float:
+        """The budget of the verdict."""
+        return self.plan.budget
+
+    @property
+    def norm(self) -> str:
+        """The norm that budgets are measured in."""
+        return self.plan.norm
+
+    @property
+    def overturning(self) -> list[Any]:
+        """Given a direction, the class of the attacked decisions, and the class that the attacker wants."""
+        return self.classes[:: -1 if self.plan.direction == "down" else 1]
+
+    def _robust(self, by: list[str]) -> pd.DataFrame:
+        table = self.statuses
+        groups = (~table["status"].isin(NOT_ROBUST)).groupby([table[name] for name in by])
+        shares = pd.DataFrame({"rows": groups.size(), "robust_accuracy": groups.mean()})
+        shares["low"], shares["high"] = share_interval(groups.sum(), groups.size(), len(self.gate.sizes))
+        return shares.reset_index()
 
     @cached_property
     def statuses(self) -> pd.DataFrame:
-        """`row`, `epsilon`, `norm`, `status` and the true `class` of each attacked row at each budget."""
+        """`row`, `epsilon`, `norm`, `status` and the `class` of each attacked row at each budget."""
         table = self.result.table
-        return table.assign(**{"class": self.dataset.labels[table["row"]].astype(str).to_numpy()})
+        return table.assign(**{"class": self.labels.loc[table["row"]].astype(str).to_numpy()})
 
     @cached_property
     def robustness(self) -> pd.DataFrame:
-        """Robust accuracy by budget, with its 95% Wilson interval."""
-        return _robust(self.statuses, ["epsilon"])
+        """Robust accuracy by budget, with its 95% interval."""
+        return self._robust(["epsilon"])
 
     @cached_property
     def by_class(self) -> pd.DataFrame:
         """`robustness` for the rows of each true class."""
-        return _robust(self.statuses, ["class", "epsilon"])
+        return self._robust(["class", "epsilon"])
 
     @cached_property
     def proofs(self) -> pd.DataFrame:
@@ -77,21 +129,16 @@ class Findings:
         return self.robustness.set_index("epsilon").loc[epsilon]
 
     @property
-    def meets_threshold(self) -> bool:
-        """Whether there is a threshold, and robust accuracy at the budget reaches it."""
-        return self.threshold is not None and bool(self.at(self.budget)["robust_accuracy"] >= self.threshold)
-
-    @property
     def passed(self) -> bool | None:
-        """None without a threshold. A pass must meet it, and end on a confirmation round that breaks no row."""
-        if self.threshold is None:
-            return None
-        return self.meets_threshold and bool(self.confirmation) and not self.confirmation[-1].added
+        """None if nothing is gated. An undecided gate has not passed."""
+        return self.gate.outcome and self.gate.outcome == "passed"
 
     @property
     def first_budget_below(self) -> float | None:
         """The smallest budget tried at which robust accuracy is below the threshold."""
-        below = self.robustness.loc[self.robustness["robust_accuracy"] < (self.threshold or 0), "epsilon"]
+        below = self.robustness.loc[
+            self.robustness["robust_accuracy"] < (self.gate.threshold or 0), "epsilon"
+        ]
         return float(below.min()) if len(below) else None
 
     @cached_property
@@ -107,11 +154,11 @@ class Findings:
             reach = math.floor(reach * (1 + 1e-12)) if feature.type == "integer" else reach
             if out_of_reach[name]:
                 reach = 0
-                words = "nothing: it is fixed" if least == np.inf else f"nothing below ε = {least:.3g}"
+                words = "nothing: it is fixed" if least == np.inf else f"nothing below ε = {number(least)}"
             elif feature.values:
                 reach, words = 1, "any other value"
             else:
-                words = f"± {significant(reach)}"
+                words = f"± {number(reach)}"
             lines.append((name, feature.type, scale, reach, words))
         return pd.DataFrame(lines, columns=["feature", "type", "scale", "largest_change", "in_words"])
 
@@ -165,44 +212,44 @@ class Findings:
             "row": breaks.index,
             "epsilon": breaks["epsilon"],
             "norm": breaks["norm"],
-            "true_class": self.dataset.labels[breaks.index],
+            "decision" if self.plan.direction else "true_class": self.labels.loc[breaks.index],
             "predicted_class": self.attacked_as[breaks.index],
         }
         while any(name in attacked for name in facts):  # the user's own columns keep their names
             facts = {f"audit_{name}": values for name, values in facts.items()}
         return pd.concat([pd.DataFrame(facts, breaks.index), attacked], axis=1).reset_index(drop=True)
 
-    def in_words(self, count: int) -> pd.DataFrame:
-        """Some examples, spread from the nearest to the farthest, each with the changes that matter most."""
-        breaks, attacked, lines = self._first_breaks, self.result.adversarial(self.result.epsilons[-1]), []
-        sizes, features = self._sizes(self.result.epsilons[-1]), self.dataset.schema.features
-        for row in breaks.index[np.linspace(0, len(breaks) - 1, min(count, len(breaks))).astype(int)]:
+    def _in_words(self, rows: pd.Index) -> pd.DataFrame:
+        largest, features, lines = self.result.epsilons[-1], self.dataset.schema.features, []
+        attacked, sizes = self.result.adversarial(largest), self._sizes(largest)
+        for row in rows:
             changes = []
             for name, size in sizes.loc[row][sizes.loc[row] > 0].items():
                 f, before, after = features[name], self.result.rows.at[row, name], attacked.at[row, name]
-                texts = (before, after) if f.values else _distinguishable(before, after)
-                changes.append((self.effects[name], size / f.unit, f"{name}: {texts[0]} → {texts[1]}"))
-            words = [text for *_, text in sorted(changes, reverse=True)]
-            more = [f"and {len(words) - 3} more"] * (len(words) > 3)
-            answer = f"{self.dataset.labels[row]} → {self.attacked_as[row]}"
-            lines.append((row, breaks.at[row, "norm"], answer, "; ".join(words[:3] + more)))
+                texts = (before, after) if f.values else apart(float(before), float(after), digits=4)
+                changes.append((self.effects[name] * size / f.unit, f"{name}: {texts[0]} → {texts[1]}"))
+            words = [text for _, text in sorted(changes, reverse=True)]
+            more = [f"and {len(words) - MOST_CHANGES} more"] * (len(words) > MOST_CHANGES)
+            answer = f"{self.labels.loc[row]} → {self.attacked_as.loc[row]}"
+            lines.append(
+                (row, self._first_breaks.at[row, "norm"], answer, "; ".join(words[:MOST_CHANGES] + more))
+            )
         return pd.DataFrame(lines, columns=["row", "distance", "answer", "changes"])
+
+    def in_words(self, count: int) -> pd.DataFrame:
+        """Some examples, spread from the nearest to the farthest, each with the changes that matter most."""
+        rows = self._first_breaks.index
+        return self._in_words(rows[np.linspace(0, len(rows) - 1, min(count, len(rows))).astype(int)])
+
+    @cached_property
+    def worst(self) -> dict[str, Any] | None:
+        """As a line of `in_words`: of the rows broken within the budget, the one that the model was surest of."""
+        rows = self._first_breaks.index[self._first_breaks["epsilon"] <= self.budget]
+        lines = self._in_words(self.margins.loc[rows].nlargest(1).index).to_dict("records")
+        return lines[0] if lines else None
 
     @cached_property
     def invalid(self) -> pd.DataFrame:
         """Each `row` that breaks the schema, and so was not used, with each `check` that it fails."""
         rows, checks = np.nonzero(self.violations.to_numpy(bool))
         return pd.DataFrame({"row": self.violations.index[rows], "check": self.violations.columns[checks]})
-
-
-def _distinguishable(before: float, after: float) -> tuple[str, str]:
-    """Two numbers with six digits, or with as many more as it takes to tell them apart."""
-    for digits in range(6, 18):
-        if (first := significant(before, digits)) != (second := significant(after, digits)):
-            break
-    return first, second
-
-
-def significant(number: float, digits: int = 3) -> str:
-    """A number to `digits` significant digits, with its whole part in full."""
-    return f"{number:,.0f}" if 10 ** (digits - 1) <= abs(number) < 1e15 else f"{number:,.{digits}g}"

@@ -10,6 +10,7 @@ from scipy.stats import mannwhitneyu
 from torch import Tensor
 
 from advbook import tabular
+from advbook.audits.classifier.categories import without_unknown
 from advbook.audits.classifier.dataset import Dataset
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
@@ -17,7 +18,7 @@ from advbook.tabular.attacks import EXAMINED_ROWS
 from advbook.tabular.criteria import Misclassified
 from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.search.state import batch_size
-from advbook.tabular.victims import Victim, refused_gaps, victim_of
+from advbook.tabular.victims import Victim, refused_gaps, takes_frames, victim_of
 
 SIGNIFICANCE, MOST_SCORED, MOST_EXPLAINED = 0.01, 20_000, 300
 
@@ -41,7 +42,10 @@ class Quality:
 
 
 def restricted_to(dataset: Dataset, model: Any, device: str) -> Dataset:
-    """`dataset` with a schema that allows only the missing values and the numeric codes that `model` accepts."""
+    """`dataset` with a schema that allows only the missing values, categories and codes that `model` accepts."""
+    if takes_frames(model):
+        schema, notes = without_unknown(model, dataset.rows, dataset.schema)
+        dataset = replace(dataset, schema=schema, notes=[*dataset.notes, *notes])
     encoded = dataset.schema.encode(dataset.rows, torch.float64)
     with victim_of(model, dataset.schema, dataset.rows, device) as victim:
         refused = refused_gaps(victim, dataset.schema, encoded[dataset.schema.valid(encoded)])
@@ -67,8 +71,8 @@ def decisions(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> pd.
     return pd.Series(pd.Index(victim.classes)[positions.numpy()], rows.index)
 
 
-def quality_of(victim: Victim, dataset: Dataset, index: pd.Index) -> Quality:
-    """Run the victim's checks on the first `MOST_SCORED` rows of `index`, and score it on them."""
+def examined(victim: Victim, dataset: Dataset, index: pd.Index) -> np.ndarray:
+    """Run the victim's checks on the first `MOST_SCORED` rows of `index`, and return its logits for them."""
     index = index[:MOST_SCORED]
     encoded = dataset.schema.encode(dataset.rows.loc[index], torch.float64)
     victim.examine(encoded[:EXAMINED_ROWS].to(victim.device))
@@ -76,6 +80,12 @@ def quality_of(victim: Victim, dataset: Dataset, index: pd.Index) -> Quality:
     undefined = (np.isnan(scores) | np.isposinf(scores)).any(1)
     if undefined.any():
         raise InputError(f"The model's output for row {index[undefined][0]} is not finite.")
+    return scores
+
+
+def quality_of(victim: Victim, dataset: Dataset, index: pd.Index) -> Quality:
+    """The victim's scores on the rows that are `examined`."""
+    scores, index = examined(victim, dataset, index), index[:MOST_SCORED]
     labels = spelt_as(dataset.labels, victim.classes)
     if (unknown := ~labels.isin(victim.classes)).any():
         raise InputError(
@@ -108,6 +118,13 @@ def _quality(scores: np.ndarray, truth: np.ndarray, classes: list[Any]) -> Quali
     )
 
 
+def margins(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame, labels: pd.Series) -> pd.Series:
+    """By how many logits each row's label leads the other classes."""
+    truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))
+    scores = in_batches(victim, schema, schema.encode(rows, torch.float64))
+    return pd.Series(Misclassified(truth).margins(scores).numpy(), rows.index)
+
+
 def effects(victim: Victim, result: tabular.AttackResult, labels: pd.Series, budget: float) -> pd.Series:
     """Each feature's mean share of the fall in the model's margin, over the adversarial examples within `budget`.
 
@@ -123,14 +140,14 @@ def effects(victim: Victim, result: tabular.AttackResult, labels: pd.Series, bud
     some = some[:: -(-len(some) // MOST_EXPLAINED)]
     truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))[some].repeat(2)
     ends = torch.cat([clean[some], attacked[some]])
-    margins = Misclassified(truth).margins
-    swapped, before = ends.roll(len(some), 0), margins(in_batches(victim, schema, ends))
+    lead = Misclassified(truth).margins
+    swapped, before = ends.roll(len(some), 0), lead(in_batches(victim, schema, ends))
     gains = ends.new_zeros((len(some), len(shares)))
     for position, place in enumerate(schema.slices.values()):
         if schema.change(swapped[:, place], ends[:, place]).any():
             mixed = ends.clone()
             mixed[:, place] = swapped[:, place]
-            alone, undone = (margins(in_batches(victim, schema, mixed)) - before).chunk(2)
+            alone, undone = (lead(in_batches(victim, schema, mixed)) - before).chunk(2)
             moved = schema.change(swapped[: len(some), place], ends[: len(some), place]).any(1)
             gains[:, position] = (undone - alone).nan_to_num(0, 0, 0).clamp_min(0) * moved
     total = (gains / gains.sum(1, keepdim=True)).nansum(0)

@@ -1,20 +1,22 @@
-"""The audit of a classifier in words, and as the fields of `summary.json`."""
+"""The verdict of a classifier's audit, in words."""
 
-from dataclasses import asdict
-from typing import Any
-
-import pandas as pd
-
-from advbook.audits.classifier.findings import Findings, significant
-from advbook.audits.report import counted, paragraphs, summary_of
+from advbook.audits.classifier.findings import Findings
+from advbook.audits.classifier.phrases import listed, points
+from advbook.audits.classifier.rivals import Comparison
+from advbook.audits.report import counted, paragraphs
+from advbook.core.numerals import apart, number, percent
 from advbook.tabular.attacks import commonest_fault
 
 _NORMS = {"l2": "L2", "linf": "L∞"}
+_OUTCOMES = {None: "", "passed": "Passed. ", "failed": "Failed. ", "undecided": "Undecided, so not passed. "}
 MOST_NAMED = 10  # features in the headline
 
 
-def _listed(names: list[str], joint: str = "and") -> str:
-    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def _figure(found: Findings, robust: float) -> tuple[str, str]:
+    """A robust share and the threshold, which read differently. Given a direction, they are the shares overturned."""
+    shares = robust, robust if found.gate.threshold is None else found.gate.threshold
+    figure, threshold = (round(1 - share, 15) if found.plan.direction else share for share in shares)
+    return apart(figure, threshold, percent)
 
 
 def _out_of_reach(found: Findings) -> str:
@@ -22,46 +24,103 @@ def _out_of_reach(found: Findings) -> str:
     if left is None:
         return ""
     rest = [f"{len(names) - MOST_NAMED} more"] * (len(names) > MOST_NAMED)
-    effect = "changes no right answer"
-    if left < found.at(0)["robust_accuracy"]:
-        effect = f"cuts the accuracy to {left:.1%}"
+    effect = (
+        f"overturns {percent(1 - left)}" if found.plan.direction else f"cuts the accuracy to {percent(left)}"
+    )
+    if left >= found.at(0)["robust_accuracy"]:
+        effect = "changes no decision" if found.plan.direction else "changes no right answer"
     return (
-        f" The budget cannot move {_listed(names[:MOST_NAMED] + rest, 'or')}: one switch of "
+        f" The budget cannot move {listed(names[:MOST_NAMED] + rest, 'or')}: one switch of "
         f"{'it' if len(names) == 1 else 'one of them'}, with no other change, {effect}."
     )
 
 
-def _headline(found: Findings) -> str:
+def _is_unconverged(found: Findings) -> bool:
+    worse = any(one.passed is False for one in found.gate.comparisons)
+    return bool(found.gate.meets and found.gate.outcome == "failed" and found.confirmation and not worse)
+
+
+def headline(found: Findings) -> str:
+    """The outcome, and the figure behind it."""
     clean, attacked = (found.at(epsilon)["robust_accuracy"] for epsilon in (0, found.budget))
-    gate = {None: "", True: "Passed. ", False: "Failed. "}[found.passed]
-    if not found.quality.is_informative:
-        fault = "gives every row the same class" if found.quality.has_skill else "is no better than chance"
-        return f"{gate}The model {fault}, so the figures below say nothing of its robustness."
-    if found.meets_threshold and not found.passed:
-        gate += f"After {counted(len(found.confirmation), 'more round')} the attack was still breaking rows. "
-    whose = "" if found.only_class is None else f" on the class “{found.only_class}”"
-    within, accuracy = f"within a budget of {found.budget:g}", f"the model's accuracy{whose}"
-    effect = f"Changes {within} cut {accuracy} from {clean:.1%} to {attacked:.1%}."
-    if attacked == clean:
-        effect = f"No change {within} lowered {accuracy}, {clean:.1%}."
-    return gate + effect + _out_of_reach(found)
+    text = _OUTCOMES[found.gate.outcome]
+    if not found.is_informative:
+        guesses = found.quality and not found.quality.has_skill
+        fault = "is no better than chance" if guesses else "gives every row the same class"
+        return f"{text}The model {fault}, so the figures below say nothing of its robustness."
+    if _is_unconverged(found):
+        text += f"After {counted(len(found.confirmation), 'more round')} the attack was still breaking rows. "
+    for passed, claim in {False: "is", None: "may be"}.items():
+        if names := [one.against for one in found.gate.comparisons if one.passed is passed]:
+            text += f"The model {claim} less robust than {listed(names)}. "
+    within, figure = f"within a budget of {number(found.budget, 6)}", _figure(found, attacked)[0]
+    of_class = "" if found.only_class is None else f" the class “{found.only_class}”"
+    if found.plan.direction:
+        start, goal = found.overturning
+        text += f"Of the rows{of_class and ' of'}{of_class} that the model decides as “{start}”, {figure} can get "
+        text += f"“{goal}” by changes {within}."
+    elif attacked == clean:
+        text += f"No change {within} lowered the model's accuracy{of_class and ' on'}{of_class}, {figure}."
+    else:
+        before = apart(clean, attacked, percent)[0]
+        text += f"Changes {within} cut the model's accuracy{of_class and ' on'}{of_class} from {before} to {figure}."
+    return text + _out_of_reach(found)
 
 
 def _result(found: Findings) -> str:
     line = found.at(found.budget)
     statuses = found.statuses.loc[found.statuses["epsilon"] == found.budget, "status"]
-    broken, right = (statuses == "broken").sum(), (statuses != "misclassified").sum()
+    broken, right = (statuses == "broken").sum(), int((statuses != "misclassified").sum())
+    low, high = (_figure(found, line[end])[0] for end in ("low", "high"))
+    if found.plan.direction:
+        return f"The attack overturned {broken:,} of {counted(right, 'decision')} (95% interval: {high} to {low})."
     text = (
-        f"Of {len(statuses):,} rows it gets {right:,} right, and the attack turns {broken:,} of those into wrong "
-        f"answers. The 95% interval of what is left is {line['low']:.1%} to {line['high']:.1%}."
+        f"Of {counted(len(statuses), 'row')} it gets {right:,} right, and the attack turns {broken:,} of those into "
+        f"wrong answers. The 95% interval of what is left is {low} to {high}."
     )
     classes = found.by_class.set_index(["epsilon", "class"])["robust_accuracy"]
     if len(classes[found.budget]) > 1:
         weakest = classes[found.budget].idxmin()
-        text += (
-            f" The weakest class is “{weakest}”: {classes[0.0, weakest]:.1%} right before the attack, and "
-            f"{classes[found.budget, weakest]:.1%} after."
-        )
+        before, after = (percent(classes[epsilon, weakest]) for epsilon in (0.0, found.budget))
+        text += f" The weakest class, “{weakest}”, goes from {before} to {after}."
+    return text
+
+
+def _more_rows(found: Findings) -> str:
+    return "Raise max_rows." if len(found.result.rows) < found.eligible else "Give more rows."
+
+
+def _gate(found: Findings) -> str:
+    if (threshold := found.gate.threshold) is None:
+        return ""
+    shown, first = _figure(found, found.at(found.budget)["robust_accuracy"])[1], found.first_budget_below
+    text = f"You asked for at {'most' if found.plan.direction else 'least'} {shown}"
+    if found.gate.meets is None:
+        advice = "No sample can show that no row at all breaks." if threshold == 1 else _more_rows(found)
+        return f"{text}, which lies inside the interval, so these rows cannot tell pass from fail. {advice}"
+    if first is None:
+        return f"{text}, which holds at every budget tried, up to {number(found.result.epsilons[-1], 6)}."
+    if first == 0:
+        return f"{text}, which the model misses with no attack at all."
+    return f"{text}, which the model first misses at a budget of {number(first, 6)}."
+
+
+def _compared(found: Findings, one: Comparison) -> str:
+    lead, sign = one.lead, -1 if found.plan.direction else 1
+    ours, theirs = apart(*(1 - x if sign < 0 else x for x in (lead.mean, lead.other)), percent)
+    low, high = (number(100 * end, 2) for end in sorted([sign * lead.low, sign * lead.high]))
+    text = (
+        f"On the same {counted(lead.pairs, 'row')}"
+        if lead.pairs
+        else "Unpaired, and with its schema unchecked"
+    )
+    text += (
+        f", {'the share overturned' if sign < 0 else 'robust accuracy'} is {ours} for this model and {theirs} for "
+        f"{one.against} (95% interval of the difference: {low} to {high} points)."
+    )
+    if one.passed is None:
+        advice = _more_rows(found) if one.can_grow else "Audit that model again with more rows."
+        text += f" That cannot rule out a loss of over {points(one.tolerance)}, the tolerance. {advice}"
     return text
 
 
@@ -72,9 +131,10 @@ def _proof(found: Findings) -> str:
     text = f"A solver proved {line['proved_safe']:,} of the rows safe within that budget"
     if not line["undecided"]:
         return f"{text} and left none undecided, so on these rows no attack can do more."
+    bound = "overturn more than" if found.plan.direction else "take the accuracy below"
+    figure = _figure(found, line["proved_safe"] / line.sum())[0]
     return (
-        f"{text} and left {line['undecided']:,} undecided, so on these rows no attack can take the accuracy below "
-        f"{line['proved_safe'] / line.sum():.1%}."
+        f"{text} and left {line['undecided']:,} undecided, so on these rows no attack can {bound} {figure}."
     )
 
 
@@ -83,27 +143,11 @@ def _meaning(found: Findings) -> str:
     free = units.index[units["largest_change"] != 0]
     used = [name for name in found.features["feature"] if name in free]
     reaches = [f"{name} ({units.at[name, 'in_words']})" for name in (used or list(free))[:3]]
-    listed = _listed(reaches, "and" if found.norm == "linf" else "or")
-    text = f"That budget ({_NORMS[found.norm]}) is enough to change {listed}"
-    text += ", on which the attack relies most." if used else "."
+    text = f"That budget ({_NORMS[found.norm]}) can change {listed(reaches, 'and' if found.norm == 'linf' else 'or')}."
     if len(free) < len(units):
         text += f" {len(units) - len(free)} of the {len(units)} features cannot change within it."
-    return text
-
-
-def _gate(found: Findings) -> str:
-    if found.threshold is None:
-        return ""
-    line, first = found.at(found.budget), found.first_budget_below
-    text = f"You asked for at least {100 * found.threshold:g}%. "
-    if first is None:
-        text += f"No budget tried, up to {found.result.epsilons[-1]:g}, takes the model below that."
-    elif first == 0:
-        text += "The model is below that with no attack at all."
-    else:
-        text += f"The smallest budget tried that takes the model below that is {first:g}."
-    if line["low"] < found.threshold < line["high"]:
-        text += " The threshold lies inside the interval, so other rows could give the other verdict."
+    if worst := found.worst:
+        text += f" The surest answer that fell is that of row {worst['row']}, {worst['answer']}, by {worst['changes']}."
     return text
 
 
@@ -113,29 +157,29 @@ def _confirmation(found: Findings) -> str:
     first, last = found.confirmation[0], found.confirmation[-1]
     if not first.attacked:
         return "No row was left for a further attack to break."
-    text = (
-        f"The first attack left enough rows to pass, so the audit attacked the {counted(first.attacked, 'row')} left "
-        f"again, at effort {first.effort} and with a new seed. "
-    )
+    text = f"The unbroken rows were attacked again, at effort {first.effort} and with a new seed. "
     if len(found.confirmation) > 1:
         added = sum(one.added for one in found.confirmation)
         text += f"Its {len(found.confirmation)} rounds broke {counted(added, 'more row')}, and the last"
     else:
         text += "That round"
     text += f" added {counted(last.added, 'broken row') if last.added else 'no broken row'}."
-    if found.meets_threshold and last.added:
+    if _is_unconverged(found):
         text += " A pass needs a round that adds none, and that was the last: raise effort, and run again."
     return text
 
 
 def _basis(found: Findings) -> str:
-    dataset, invalid = found.dataset, found.invalid["row"].nunique()
+    dataset, invalid, cutoff = found.dataset, found.invalid["row"].nunique(), found.plan.cutoff
     if found.trained_on:
         text = f"The model is a network trained here on {found.trained_on:,} other rows of {dataset.source}."
     else:
-        text = f"The model is yours, and the verdict holds only if it was not trained on the rows of {dataset.source}."
-    if found.cutoff is not None:
-        text += f" It answers “{found.classes[1]}” where that class has a probability of at least {found.cutoff:g}."
+        name = found.identity["models"][0]["name"]
+        text = (
+            f"The verdict holds only if the model, {name}, was not trained on the rows of {dataset.source}."
+        )
+    if cutoff is not None:
+        text += f" It answers “{found.classes[1]}” where that class has a probability of at least {number(cutoff, 6)}."
     if invalid:
         text += (
             f" {invalid:,} of the {len(dataset.rows):,} rows break the schema, and took no part. "
@@ -148,133 +192,6 @@ def _basis(found: Findings) -> str:
 
 def verdict(found: Findings) -> str:
     """A headline, and then a line for each paragraph."""
-    parts = _headline, _result, _proof, _meaning, _gate, _confirmation, _basis
-    return paragraphs(part(found) for part in parts)
-
-
-def search(found: Findings) -> str:
-    """How the attack searched."""
-    if found.queries is None:
-        return "The attack followed the model's gradients, and then searched without them on the rows left."
-    return (
-        "The model gives no usable gradients, so the attack searched by its outputs alone, with at most "
-        f"{found.queries:,} queries for each row at each ε. The parameter effort multiplies that."
-    )
-
-
-def defences(found: Findings) -> str:
-    """What each defence did, beside the standard network."""
-    if found.defences.empty:
-        return "None were tried. Set defences to all, or to valid or unconstrained."
-    table = found.defences[found.defences["effort"] == found.defences["effort"].max()]
-    standard, *others = table.itertuples()
-    text = (
-        f"Each network was trained here, and attacked on {standard.victims:,} held-out rows at the verdict's budget. "
-        "The figures are in percent. The verdict and the gate do not depend on them."
-    )
-    for line in others:
-        effect = "does not clearly change"
-        if line.low > standard.high or line.high < standard.low:
-            effect = "raises" if line.low > standard.high else "lowers"
-        text += (
-            f" Training on {line.defence} {effect} robust accuracy ({standard.robust_accuracy:.1f} to "
-            f"{line.robust_accuracy:.1f}), and moves accuracy by {line.accuracy - standard.accuracy:+.1f} points"
-            f"{'' if line.informative else ', but the network guesses or gives one class, so that is no robustness'}."
-        )
-    return text
-
-
-def quality(found: Findings) -> pd.DataFrame:
-    """The model beside one that always gives the commonest class."""
-    scores = found.quality
-    return pd.DataFrame(
-        {
-            "model": ["audited", "always the commonest class"],
-            "rows": scores.rows,
-            "accuracy": [scores.accuracy, scores.majority_accuracy],
-            "balanced accuracy": [scores.balanced_accuracy, 1 / found.dataset.labels.nunique()],
-            "AUC": [scores.auc, 0.5],
-        }
-    )
-
-
-def units(found: Findings) -> pd.DataFrame:
-    """`found.units`, formatted for the report."""
-    table = found.units.assign(scale=found.units["scale"].map(significant)).drop(columns="largest_change")
-    return table.rename(columns={"in_words": f"change allowed at ε = {found.budget:g}"})
-
-
-def switches(found: Findings) -> pd.DataFrame:
-    """`found.switches.features`, formatted for the report."""
-    names = {"least_budget": "least ε that moves it", "accuracy_after_switch": "accuracy after one switch"}
-    return found.switches.features.rename(columns=names)
-
-
-def rules(found: Findings) -> pd.DataFrame:
-    """`found.rules`, formatted for the report."""
-    binds = [", ".join(names) or "none: it reads only fixed features" for names in found.rules["binds"]]
-    table = found.rules.assign(tolerance=found.rules["tolerance"].map(significant), binds=binds)
-    return table.rename(columns={"binds": "mutable features that it binds"})
-
-
-def account(found: Findings) -> list[str]:
-    """What became of every row and column, and where the schema came from."""
-    dataset, invalid = found.dataset, found.invalid["row"].nunique()
-    held_out = len(dataset.rows) - invalid - found.trained_on
-    gaps = int(found.result.rows.isna().any(axis=1).sum())
-    uses = [f"{invalid:,} are invalid (tables/invalid_rows.csv)"] * (invalid > 0)
-    uses += [f"{found.trained_on:,} trained the model"] * (found.trained_on > 0)
-    uses.append(f"{held_out:,} were held out, of which {len(found.result.rows):,} were attacked")
-    lines = [
-        f"Data: {dataset.source}. Of its {len(dataset.rows):,} rows, {'; '.join(uses)}. The parameter rows sets how "
-        f"many are attacked, and the seed ({found.seed}) picks them.",
-        *[f"Attacked rows with a missing value, which stayed missing: {gaps:,}."] * (gaps > 0),
-        *dataset.notes,
-    ]
-    if not dataset.draft:
-        features, rules = counted(len(dataset.schema.features), "feature"), counted(len(found.rules), "rule")
-        return [*lines, f"The schema has {features} and {rules}."]
-    return [
-        *lines,
-        "No schema was given, so the one below was drafted. The command saves it beside this report as "
-        "schema.yml, or with a number added if that name is taken. Edit it, and run again with -p schema.",
-    ]
-
-
-def summary(found: Findings) -> dict[str, Any]:
-    """The content of `summary.json`."""
-    line, dataset = found.at(found.budget), found.dataset
-    fields = {
-        "verdict": verdict(found).splitlines()[0],
-        "data": dataset.source,
-        "target": dataset.labels.name,
-        "only_class": found.only_class,
-        "model": "trained" if found.trained_on else "given",
-        "schema": "drafted" if dataset.draft else "given",
-        "seed": found.seed,
-        "norm": found.norm,
-        "budget": found.budget,
-        "threshold": found.threshold,
-        "cutoff": found.cutoff,
-        "clean_accuracy": found.at(0)["robust_accuracy"],
-        **line[["robust_accuracy", "low", "high"]],
-        "first_budget_below_threshold": found.first_budget_below,
-        "confirmation": found.confirmation,
-        "out_of_reach": found.switches.features,
-        "accuracy_after_switch": found.switches.accuracy,
-        "rules": found.rules,
-        "query_budget": found.queries,
-        "rows": {
-            "read": len(dataset.rows),
-            "invalid": found.invalid["row"].nunique(),
-            "training": found.trained_on,
-            "attacked": len(found.result.rows),
-        },
-        "quality": asdict(found.quality),
-        "by_budget": found.robustness,
-        "by_class": found.by_class,
-        "proofs": found.proofs,
-        "defences": found.defences,
-        "notes": dataset.notes,
-    }
-    return summary_of("classifier", found.passed, **fields)
+    figures = " ".join(part(found) for part in (_result, _gate, _confirmation))
+    comparisons = [_compared(found, one) for one in found.gate.comparisons]
+    return paragraphs([headline(found), figures, *comparisons, _proof(found), _meaning(found), _basis(found)])

@@ -1,0 +1,95 @@
+"""The audit's attack once more, on a sample of its rows, against a changed model or under a changed schema."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+
+from advbook import tabular
+from advbook.audits.classifier.model import in_batches
+from advbook.audits.classifier.trial import Trial, robust_at
+from advbook.tabular.schema.frames import class_positions
+from advbook.tabular.search.state import batch_size
+
+ROWS_WITH_GRADIENTS, ROWS_WITHOUT, MOST_REFERENCE_ROWS = 300, 100, 10_000
+
+
+class Scorer(nn.Module):
+    """A function from encoded rows to logits, as a module whose buffer tells an attack to call it in float64."""
+
+    def __init__(self, function: Callable[[Tensor], Tensor], device: torch.device) -> None:
+        super().__init__()
+        self.function = function
+        self.register_buffer("precision", torch.zeros((), dtype=torch.float64, device=device))
+
+    def forward(self, encoded: Tensor) -> Tensor:
+        """The logits."""
+        return self.function(encoded)
+
+
+@dataclass
+class Retrial:
+    """The first rows of `trial`, which are a random sample. A Series here has an entry for each of them."""
+
+    trial: Trial
+
+    def __post_init__(self) -> None:
+        trial = self.trial
+        self.victim, self.schema, self.plan = trial.victim, trial.dataset.schema, trial.plan
+        count = ROWS_WITH_GRADIENTS if self.victim.has_gradients else ROWS_WITHOUT
+        self.index = trial.labels.index[: min(count, len(trial.first_attack))]
+        self.truth = self.positions(trial.labels.loc[self.index])
+        self.robust = trial.robust.loc[self.index]
+        self.right = robust_at(trial.result, 0).loc[self.index]
+        self.broken = self.right & ~self.robust
+        self.clean = self.encoded(trial.dataset.rows.loc[self.index])
+        self.examples = self.encoded(trial.result.adversarial(self.plan.budget).loc[self.index])
+
+    def positions(self, labels: pd.Series) -> pd.Series:
+        """Each label's position among the model's classes."""
+        return pd.Series(class_positions(labels.to_numpy(), self.victim.classes), labels.index)
+
+    def encoded(self, rows: pd.DataFrame) -> Tensor:
+        """`rows` as the model takes them."""
+        return self.schema.encode(rows, torch.float64).to(self.victim.device)
+
+    def decided(self, encoded: Tensor) -> Tensor:
+        """The position of the class that the audited model gives each row."""
+        return in_batches(self.victim, self.schema, encoded, decide=True)
+
+    @cached_property
+    def others(self) -> pd.DataFrame:
+        """Valid rows outside the sample, in random order, for a check or a yardstick to learn from."""
+        return self.trial.donors[~self.trial.donors.index.isin(self.index)].iloc[:MOST_REFERENCE_ROWS]
+
+    @torch.no_grad()
+    def answers(self, scorer: Callable[[Tensor], Tensor], encoded: Tensor) -> pd.Series:
+        """The position of the class that `scorer` gives to each of the sample's `encoded` rows."""
+        classes = [scorer(batch).argmax(1) for batch in encoded.split(batch_size(self.schema))]
+        return pd.Series(torch.cat(classes).cpu().numpy(), self.index)
+
+    def standing(
+        self,
+        among: pd.Series,
+        scorer: Callable[[Tensor], Tensor] | None = None,
+        schema: tabular.Schema | None = None,
+        truth: pd.Series | None = None,
+    ) -> pd.Series:
+        """Attack the rows `among` at the budget, and say which of them stand. No other row does.
+
+        `scorer`, `schema` and `truth` replace the audited model, its schema and the positions of the labels.
+        """
+        if (index := self.index[among]).empty:
+            return among
+        trial, plan, device = self.trial, self.plan, self.victim.device
+        model, labels, cutoff = trial.model, trial.labels, plan.cutoff
+        if scorer is not None:
+            model, labels, cutoff = Scorer(scorer, device), self.truth if truth is None else truth, None
+        problem = model, trial.dataset.rows.loc[index], labels.loc[index], schema or self.schema, plan.budget
+        result = tabular.attack(
+            *problem, method=trial.method, norm=plan.norm, cutoff=cutoff, seed=plan.seed, device=device
+        )
+        return robust_at(result, plan.budget).reindex(self.index, fill_value=False)

@@ -1,0 +1,106 @@
+"""Comparing the audited classifier with another model of the same run, or with an earlier report."""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+import numpy as np
+import pandas as pd
+from pydantic import Field
+from scipy.special import ndtri
+
+from advbook import tabular
+from advbook.audits.baseline import Baseline
+from advbook.audits.classifier.dataset import Dataset
+from advbook.audits.classifier.trial import Plan, Trial
+from advbook.audits.gate import Difference, Estimate, decide, paired, unpaired
+from advbook.audits.parameters import Seed
+from advbook.core.checks import check
+from advbook.core.errors import InputError
+from advbook.core.means import wilson
+from advbook.core.names import value_key
+
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class Rival:
+    """Another model's `trial`, or an earlier report's `outcomes` by row, or only its `estimate` (format 1)."""
+
+    name: str
+    trial: Trial | None = None
+    outcomes: pd.Series | None = None
+    estimate: Estimate | None = None
+
+    def rows_needed(self, trial: Trial) -> int:
+        """How many of `trial`'s rows include those of the report, up to twice as many as it had."""
+        shared = [] if self.outcomes is None else np.flatnonzero(trial.labels.index.isin(self.outcomes.index))
+        return min(int(shared[-1]) + 1, 2 * len(shared)) if len(shared) else 0
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The audited model's lead. It `passed` if it is within `tolerance` of the other, and not clearly worse."""
+
+    against: str
+    lead: Difference
+    tolerance: float
+    passed: bool | None
+    can_grow: bool  # more rows add no pairs with an earlier report
+
+
+def compared(trial: Trial, rival: Rival, tolerance: float, looks: int) -> Comparison:
+    """Compare on the first attack alone, since the other model has not had the same confirmation rounds."""
+    ours, theirs = trial.first_attack, rival.trial.first_attack if rival.trial else rival.outcomes
+    if rival.estimate:
+        lead = unpaired((ours.mean(), *wilson(ours.sum(), len(ours))), rival.estimate, "higher")
+    else:
+        lead = paired(ours, theirs, "higher")
+    # Bonferroni's correction for the looks, by the normal approximation that the interval rests on.
+    wider = (lead.high - lead.low) / 2 * (ndtri(0.025 / looks) / ndtri(0.025) - 1)
+    low, high = max(lead.low - float(wider), -1), min(lead.high + float(wider), 1)
+    lead = replace(lead, low=low, high=high, worse=high < 0)
+    passed = not lead.worse and decide(low, high, -tolerance, "higher")
+    return Comparison(rival.name, lead, tolerance, passed, rival.trial is not None)
+
+
+def seed_of(baseline: Baseline) -> int:
+    """The seed that picked the earlier audit's rows."""
+    return check("baseline's seed", baseline.summary.get("sample_seed", baseline["seed"]), Seed)
+
+
+def schema_of(baseline: Baseline) -> tabular.Schema | None:
+    """The schema that gave the earlier audit's budget its units. Format 1 did not record it."""
+    if baseline["written_as"] == 1:
+        return None
+    document = check("baseline's schema_used", baseline["schema_used"], dict[str, Any])
+    return tabular.Schema(document.get("features", {}), document.get("constraints", ()))
+
+
+def earlier(baseline: Baseline, dataset: Dataset, plan: Plan) -> Rival:
+    """The earlier audit as a rival, if it asked the same question."""
+    name, before = f"the baseline {baseline.name}", baseline.summary.get("only_class")
+    baseline.require(norm=plan.norm, budget=plan.budget, direction=plan.direction)
+    if value_key(before) != value_key(plan.only_class):
+        baseline.require(only_class=plan.only_class)
+    if (schema := schema_of(baseline)) is None:
+        share, low, high = (
+            check(f"baseline's {x}", baseline[x], Share) for x in ("robust_accuracy", "low", "high")
+        )
+        return Rival(name, estimate=(share, low, high))
+    baseline.require(effort=plan.effort)
+    ours, theirs = dataset.schema, schema
+    differing = [x for x in ours.features | theirs.features if ours.features.get(x) != theirs.features.get(x)]
+    if differing or {rule.text for rule in ours.rules} != {rule.text for rule in theirs.rules}:
+        raise InputError(
+            f"baseline {baseline.name} has another schema ({differing[0] if differing else 'a rule'} differs), so "
+            "its budget means something else. Leave schema out to use its own, or name both models in model."
+        )
+    stored = baseline.outcomes("key", "first_attack")
+    stood = dict(zip(stored["key"].astype(str), stored["first_attack"].eq(True), strict=True))
+    outcomes = dataset.names().map(stood).dropna().astype(bool)
+    if 2 * len(outcomes) < len(stood):
+        raise InputError(
+            f"baseline {baseline.name} attacked {len(stood):,} rows, and only {len(outcomes):,} of them are in "
+            f"{dataset.source}. Give the same data, or name both models in model."
+        )
+    return Rival(name, outcomes=outcomes)

@@ -1,0 +1,141 @@
+"""One model under audit: the rows that it may be attacked on, and the attacks on a growing sample of them."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from advbook import tabular
+from advbook.audits.classifier.dataset import Dataset
+from advbook.audits.classifier.model import decisions, examined, quality_of
+from advbook.audits.confirmation import Round
+from advbook.core.errors import InputError
+from advbook.core.names import spelt_as
+from advbook.tabular.result import NOT_ROBUST, joined, merged
+from advbook.tabular.victims import Victim
+
+
+@dataclass(frozen=True)
+class Plan:
+    """The question that an audit asks, and how hard it searches. It is the same for each model."""
+
+    norm: str
+    budget: float
+    epsilons: list[float]
+    cutoff: float | None
+    direction: str | None
+    only_class: str | None
+    effort: int
+    proof_seconds: float | None
+    seed: int
+    device: str
+
+
+def of_class(labels: pd.Series, only: str | None) -> pd.Index:
+    """The rows whose label is `only`, or all if that is None."""
+    if only is None:
+        return labels.index
+    classes = labels.drop_duplicates().tolist()
+    chosen = labels.index[labels == spelt_as(pd.Series([only]), classes)[0]]
+    if chosen.empty:
+        raise InputError(f"only_class is {only!r}, but the rows to attack have the classes {classes}.")
+    return chosen
+
+
+def robust_at(result: tabular.AttackResult, budget: float) -> pd.Series:
+    """By row, whether its answer stands at `budget`."""
+    statuses = result.table.loc[result.table["epsilon"] == budget, "status"]
+    return ~statuses.isin(NOT_ROBUST).set_axis(result.rows.index)
+
+
+class Trial:
+    """Attacks `model`, which `victim` wraps, on the `held_out` rows in their order, which is random.
+
+    Attributes:
+        quality: The model's scores without an attack, or None if the rows have no labels.
+        labels: The answer that must stand for each row that may be attacked: its true class or, given a
+            direction, the model's own decision.
+        result: What all attacks so far have found.
+        first_attack: By row, whether it stood at the budget before any confirmation round.
+    """
+
+    result: tabular.AttackResult
+
+    def __init__(
+        self, model: Any, victim: Victim, dataset: Dataset, held_out: pd.Index, donors: pd.Index, plan: Plan
+    ) -> None:
+        self.model, self.victim, self.held_out, self.plan = model, victim, held_out, plan
+        self.quality = quality_of(victim, dataset, held_out) if dataset.is_labelled else None
+        if self.quality is None:
+            examined(victim, dataset, held_out)
+        notes = [*dataset.notes, *victim.notes]
+        self.dataset = replace(dataset, labels=spelt_as(dataset.labels, victim.classes), notes=notes)
+        self.donors = dataset.rows.loc[donors]
+        self.method = tabular.Auto(plan.effort, donors=self.donors)
+        self.labels = self.dataset.labels.loc[of_class(self.dataset.labels.loc[held_out], plan.only_class)]
+        if plan.direction:
+            self.labels = self._to_overturn(self.labels.index)
+        self.first_attack, self.rounds = pd.Series(dtype=bool), list[Round]()
+
+    def _to_overturn(self, index: pd.Index) -> pd.Series:
+        classes, direction = self.victim.classes, self.plan.direction
+        if len(classes) != 2:
+            raise InputError(f"direction is for two classes, and the model has {len(classes)}.")
+        start = classes[direction == "down"]
+        decided = decisions(self.victim, self.dataset.schema, self.dataset.rows.loc[index])
+        if not (decided == start).any():
+            raise InputError(
+                f"direction is {direction}, which attacks the rows that the model gives the class {start!r}, and "
+                f"there are none. Check it, and that cutoff is meant for the probability of {classes[1]!r}."
+            )
+        return decided[decided == start]
+
+    @property
+    def robust(self) -> pd.Series:
+        """By attacked row, whether its answer stands at the budget."""
+        return robust_at(self.result, self.plan.budget)
+
+    @property
+    def is_informative(self) -> bool:
+        """A model that guesses, or always gives one answer, is hard to attack without being robust."""
+        if self.quality is not None:
+            return self.quality.is_informative
+        overturned = not robust_at(self.result, self.result.epsilons[-1]).all()
+        return overturned or len(self.labels) < len(self.held_out)
+
+    def _call(self, index: pd.Index, budgets: list[float], **options: Any) -> tabular.AttackResult:
+        problem = (
+            self.model,
+            self.dataset.rows.loc[index],
+            self.labels.loc[index],
+            self.dataset.schema,
+            budgets,
+        )
+        call: Any = tabular.prove if "seconds" in options else tabular.attack
+        return call(*problem, cutoff=self.plan.cutoff, device=self.plan.device, **options)
+
+    def extend(self, count: int) -> None:
+        """Attack those of the first `count` rows that have not been attacked yet."""
+        plan, done = self.plan, len(self.first_attack)
+        if (index := self.labels.index[done:count].sort_values()).empty:
+            return
+        options: dict[str, Any] = {"method": self.method, "norm": plan.norm}
+        if plan.proof_seconds:
+            options = {"first": self.method, "seconds": plan.proof_seconds}
+        more = self._call(index, [0, plan.budget, *plan.epsilons], seed=plan.seed, **options)
+        stood = robust_at(more, plan.budget)
+        self.result = joined(self.result, more) if done else more
+        self.first_attack = pd.concat([self.first_attack, stood]) if done else stood
+
+    def attack_again(self, effort: int, seed: int) -> Round:
+        """A confirmation round, on the rows that stand at the budget and are not proved safe."""
+        table, budget = self.result.table, self.plan.budget
+        statuses = table.loc[table["epsilon"] == budget, "status"]
+        left, added = np.flatnonzero(statuses.isin(["not_broken", "undecided"])), 0
+        if len(left):
+            options = {"method": replace(self.method, effort=effort), "norm": self.plan.norm, "seed": seed}
+            more = self._call(self.result.rows.index[left], [budget], **options)
+            self.result, added = merged(self.result, more, left), int(more.counts.at[budget, "broken"])
+        self.rounds.append(Round(effort, seed, len(left), added))
+        return self.rounds[-1]
