@@ -1,6 +1,7 @@
 """An earlier audit, read from its `summary.json` of any released format, to compare a model with."""
 
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +53,7 @@ class Baseline:
 
 
 def _read(path: Path) -> Any:
-    file = path / "summary.json" if path.is_dir() else path
+    file = path / "summary.json" if os.path.isdir(path) else path  # noqa: PTH112  Path raises on long text
     advice = "Give the folder of an earlier report, or its summary.json."
     try:
         return json.loads(file.read_bytes())

@@ -233,6 +233,7 @@ def test_a_trained_network_is_attacked_on_unseen_rows_whatever_the_order_copies_
     assert len(found.result.rows) + len(seen[0]) == 800
     assert found.quality.accuracy > 0.85 and 0.2 < robust(found) < 0.7
     assert found.robustness.equals(shuffled.robustness)
+    assert run(None, data, None, seed=1, rows=1).identity["models"] == found.identity["models"]
 
 
 def test_one_class_or_category_in_two_spellings_is_not_taken_for_two():

@@ -19,7 +19,7 @@ from advbook.audits.classifier import rivals, summary, verdict
 from advbook.audits.classifier.advice import advise
 from advbook.audits.classifier.comparison import EXAMPLES
 from advbook.audits.classifier.dataset import Dataset, dataset_of
-from advbook.audits.classifier.defences import compare_defences, split, trained
+from advbook.audits.classifier.defences import MODEL_SEED, compare_defences, split, trained
 from advbook.audits.classifier.findings import Findings
 from advbook.audits.classifier.model import effects, in_batches, restricted_to
 from advbook.audits.classifier.reach import is_out_of_reach, least_budgets
@@ -129,7 +129,7 @@ def audit_classifier(
         if schema is None:
             schema, schema_name = rivals.schema_of(before), "that of the baseline"
     budget = None if budget is None else checked_budget(budget, REACH)
-    models = {name: _model(one, seed) for name, one in named_models(model).items()}
+    models = {name: _model(one) for name, one in named_models(model).items()}
     (name, model), *others = models.items() or [(TRAINED, None)]
 
     ignore = ",".join(ignore) if isinstance(ignore, list) else ignore
@@ -144,14 +144,14 @@ def audit_classifier(
     plan = Plan(norm, budget, epsilons, cutoff, direction, only_class, effort, proof_seconds, seed, device)
     earlier = [rivals.earlier(before, dataset, plan)] if before else []
     # In the order of their random keys, so that the first rows of any subset are a random sample of it.
-    keys = dataset.random_keys(sample_seed).sort_values(kind="stable")
+    order = dataset.random_keys(sample_seed).sort_values(kind="stable").index
 
     with seeded(seed), ExitStack() as stack:
-        trial, violations = _trial(stack, model, dataset, keys, plan)
+        trial, violations = _trial(stack, model, dataset, order, plan)
         trials, shorter = {name: trial}, replace(plan, epsilons=[x for x in epsilons if x < budget])
         for other, one in others:
             try:
-                trials[other], _ = _trial(stack, one, read(dataset.schema, one), keys, shorter)
+                trials[other], _ = _trial(stack, one, read(dataset.schema, one), order, shorter)
             except InputError as error:
                 raise InputError(f"With the model {other}: {error}") from error
         compared = [rivals.Rival(other, trials[other]) for other, _ in others] + earlier
@@ -177,7 +177,7 @@ def audit_classifier(
         )
     if not kinds:
         return found
-    parts = split(trial.dataset.labels, keys[trial.donors.index])
+    parts = split(trial.dataset, trial.donors.index)
     return replace(found, defences=compare_defences(found, kinds, parts, trial.method, rows))
 
 
@@ -199,16 +199,16 @@ def _least_robust(
 
 
 def _trial(
-    stack: ExitStack, model: Any, dataset: Dataset, keys: pd.Series, plan: Plan
+    stack: ExitStack, model: Any, dataset: Dataset, order: pd.Index, plan: Plan
 ) -> tuple[Trial, pd.DataFrame]:
     """The trial of `model`, or of a network trained here, and the checks that rows fail. `stack` keeps its victim."""
     if model is not None:
         dataset = restricted_to(dataset, model, plan.device)
     violations, given = _violations(dataset), model is not None
-    valid = held_out = keys.index[~violations.any(axis=1).loc[keys.index]]
+    valid = held_out = order[~violations.any(axis=1).loc[order]]
     if not given:
-        training, held_out = split(dataset.labels, keys.loc[valid])
-        model = trained(dataset, training, seed=plan.seed, device=plan.device)
+        training, held_out = split(dataset, valid)
+        model = trained(dataset, training, device=plan.device)
     victim = stack.enter_context(victim_of(model, dataset.schema, dataset.rows, plan.device, plan.cutoff))
     trial = Trial(model, victim, dataset, held_out, valid, plan)
     if given and (quality := trial.quality) and not quality.has_skill:
@@ -227,9 +227,9 @@ def _identity(name: str, trial: Trial) -> dict[str, str]:
     return identity.of_model(name, trial.model, in_batches(trial.victim, schema, encoded))
 
 
-def _model(model: Any, seed: int) -> Any:
+def _model(model: Any) -> Any:
     if isinstance(model, str):
-        with seeded(seed):
+        with seeded(MODEL_SEED):
             model = load_named(model)
     if model is not None and not callable(model) and not takes_frames(model):
         raise InputError(

@@ -15,12 +15,14 @@ from advbook.core.errors import InputError
 from advbook.tabular.victims import victim_of
 
 ROWS, HELD_OUT, LEAST_OF_A_CLASS = 300, 0.25, 4
+MODEL_SEED = 0  # the audit's seed must not change the model: its interval would not cover that
 Split = tuple[pd.Index, pd.Index]  # the training rows, and the held-out rows
 
 
-def split(labels: pd.Series, keys: pd.Series) -> Split:
-    """The rows of `keys` to train on, and the quarter of each class with the lowest keys, to hold out."""
-    labels = labels.loc[keys.index]
+def split(dataset: Dataset, valid: pd.Index) -> Split:
+    """The rows to train on, and a quarter of each class to hold out, which keep the order of `valid`."""
+    keys = dataset.random_keys(MODEL_SEED).loc[valid].sort_values(kind="stable")
+    labels = dataset.labels.loc[keys.index]
     distinct = keys.groupby(labels).nunique()
     if distinct.min() < LEAST_OF_A_CLASS:
         rare = distinct.idxmin()
@@ -29,7 +31,7 @@ def split(labels: pd.Series, keys: pd.Series) -> Split:
             f"as row {(labels == rare).idxmax()}. Training and testing need {LEAST_OF_A_CLASS} of each class."
         )
     held_out = (keys.groupby(labels).rank(method="dense", pct=True) <= HELD_OUT).to_numpy()
-    return labels.index[~held_out], labels.index[held_out]
+    return labels.index[~held_out], valid[valid.isin(labels.index[held_out])]
 
 
 def trained(dataset: Dataset, training: pd.Index, **options: Any) -> tabular.Classifier:
@@ -44,7 +46,7 @@ def trained(dataset: Dataset, training: pd.Index, **options: Any) -> tabular.Cla
             if len(inner) and (low := inner[0]) < (high := inner[-1]):
                 features[name] = {"type": "real", "min": low, "max": high, "nullable": nullable}
                 rows[name] = rows[name].astype(float).clip(2 * low - high, 2 * high - low)
-    return tabular.fit(rows, dataset.labels[training], tabular.Schema(features), **options)
+    return tabular.fit(rows, dataset.labels[training], tabular.Schema(features), seed=MODEL_SEED, **options)
 
 
 def compare_defences(
@@ -59,15 +61,14 @@ def compare_defences(
     scored, labels = held_out[:MOST_SCORED], dataset.labels[held_out]
     labels = (labels if found.only_class is None else labels[labels == found.only_class]).iloc[: rows or ROWS]
     cutoff = found.plan.cutoff if found.trained_on else None  # the user's cutoff is for their own model
-    options: dict[str, Any] = {"seed": found.plan.seed, "device": device}
 
     def evaluated(adversary: tabular.AdversarialTraining | None) -> pd.DataFrame:
-        model = trained(dataset, training, adversary=adversary, **options)
+        model = trained(dataset, training, adversary=adversary, device=device)
         with victim_of(model, schema, dataset.rows, device, cutoff) as victim:
             quality = quality_of(victim, dataset, scored)
             correct = dataset.labels[scored] == decisions(victim, schema, dataset.rows.loc[scored])
         problem = model, dataset.rows.loc[labels.index], labels, schema, [0, found.budget]
-        attack = partial(tabular.attack, *problem, norm=found.norm, cutoff=cutoff, **options)
+        attack = partial(tabular.attack, *problem, norm=found.norm, cutoff=cutoff, seed=found.plan.seed, device=device)
         table = evaluate(correct, attack, method)
         return table.assign(auc=quality.auc, informative=quality.is_informative)
 
