@@ -217,7 +217,7 @@ def test_a_pipeline_of_trees_on_a_messy_file_gives_examples_that_fool_it(tmp_pat
     assert found.features["feature"][0] == "b" and found.features["share"].sum() == pytest.approx(1)
     assert found.units["in_words"].tolist() == ["± 0.5"] * 3 + ["nothing below ε = 1.41"]
     assert found.invalid.to_numpy().tolist() == [[6, "b is not missing"]]
-    assert "1 of the 60 rows break the schema" in found.verdict
+    assert "left out 1 of the 60 rows" in found.verdict
     assert "`nullable: true`" in found.verdict
 
 

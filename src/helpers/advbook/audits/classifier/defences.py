@@ -68,7 +68,9 @@ def compare_defences(
             quality = quality_of(victim, dataset, scored)
             correct = dataset.labels[scored] == decisions(victim, schema, dataset.rows.loc[scored])
         problem = model, dataset.rows.loc[labels.index], labels, schema, [0, found.budget]
-        attack = partial(tabular.attack, *problem, norm=found.norm, cutoff=cutoff, seed=found.plan.seed, device=device)
+        attack = partial(
+            tabular.attack, *problem, norm=found.norm, cutoff=cutoff, seed=found.plan.seed, device=device
+        )
         table = evaluate(correct, attack, method)
         return table.assign(auc=quality.auc, informative=quality.is_informative)
 

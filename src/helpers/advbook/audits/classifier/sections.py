@@ -81,7 +81,7 @@ def account(found: Findings) -> list[str]:
     dataset, invalid = found.dataset, found.invalid["row"].nunique()
     held_out = len(dataset.rows) - invalid - found.trained_on
     gaps = int(found.result.rows.isna().any(axis=1).sum())
-    uses = [f"{invalid:,} are invalid (tables/invalid_rows.csv)"] * (invalid > 0)
+    uses = [f"the audit left out {invalid:,} (tables/invalid_rows.csv)"] * (invalid > 0)
     uses += [f"{found.trained_on:,} trained the model"] * (found.trained_on > 0)
     uses.append(f"{held_out:,} were held out, of which {len(found.result.rows):,} were attacked")
     sizes = [number(size) for size in found.gate.sizes]

@@ -143,11 +143,12 @@ def _meaning(found: Findings) -> str:
     free = units.index[units["largest_change"] != 0]
     used = [name for name in found.features["feature"] if name in free]
     reaches = [f"{name} ({units.at[name, 'in_words']})" for name in (used or list(free))[:3]]
-    text = f"That budget ({_NORMS[found.norm]}) can change {listed(reaches, 'and' if found.norm == 'linf' else 'or')}."
+    text = f"A budget of {number(found.budget, 6)} ({_NORMS[found.norm]}) can change "
+    text += f"{listed(reaches, 'and' if found.norm == 'linf' else 'or')}."
     if len(free) < len(units):
         text += f" {len(units) - len(free)} of the {len(units)} features cannot change within it."
     if worst := found.worst:
-        text += f" The surest answer that fell is that of row {worst['row']}, {worst['answer']}, by {worst['changes']}."
+        text += f" The surest answer that it turned ({worst['answer']}) is row {worst['row']}'s, by {worst['changes']}."
     return text
 
 
@@ -182,8 +183,8 @@ def _basis(found: Findings) -> str:
         text += f" It answers “{found.classes[1]}” where that class has a probability of at least {number(cutoff, 6)}."
     if invalid:
         text += (
-            f" {invalid:,} of the {len(dataset.rows):,} rows break the schema, and took no part. "
-            f"{commonest_fault(found.violations)}"
+            f" The audit left out {invalid:,} of the {len(dataset.rows):,} rows, for breaking the schema or having a value "
+            f"that the model does not know: {commonest_fault(found.violations)}"
         )
     if dataset.draft:
         text += " The schema is a draft in which every feature may change and no rule binds: edit it, and run again."

@@ -68,7 +68,7 @@ class Advice:
     def _noticed(self) -> str:
         if (found := self.detection) is None:
             few = f"An outlier check was not tried: it needs {checks.LEAST_FOR_A_CHECK} rows besides those attacked."
-            return few * (self.yardstick.at[0, "robust_accuracy"] < self.yardstick.at[0, "clean_accuracy"])
+            return few if self.exposure["share"].any() else ""
         return (
             f"An outlier check with {percent(checks.FALSE_ALARMS)} false alarms catches "
             f"{percent(found.caught, 2) if found.caught else 'none'} of {counted(found.attacks, 'attack')}. An "
@@ -95,7 +95,13 @@ class Advice:
     def fixes_in_words(self) -> pd.DataFrame:
         """`fixes`, formatted for the report."""
         lines = [
-            (_name(x), percent(x.robust_accuracy), points(x.gain), interval(x.low, x.high, points), _cost(x))
+            (
+                _name(x),
+                percent(x.robust_accuracy),
+                points(x.gain),
+                interval(100 * x.low, 100 * x.high),
+                _cost(x),
+            )
             for x in self.fixes.itertuples()
         ]
         return pd.DataFrame(lines, columns=["fix", "answers that stand", "gain", "95% interval", "cost"])
