@@ -30,19 +30,22 @@ def test_a_users_model_fails_the_gate_and_its_names_stay_text(tmp_path, monkeypa
     table = sales(3, 60).replace({"shop 0": "=<b>$x$</b>"})
     table.iloc[::-1].to_csv("sales.csv", index=False, sep=";", decimal=",")
     (tmp_path / "shop_models.py").write_text(MODEL)
-    assert audit("-p", "model", "shop_models:last_week", "-p", "threshold", "0.01") == 3
+    assert audit("-p", "model", "shop_models:last_week", "-p", "threshold", "0.01", "-p", "origins", "2") == 3
 
     summary = json.loads((tmp_path / "report/summary.json").read_text(encoding="utf-8"))
     assert (summary["passed"], summary["series"], summary["series_crossed"]) == (False, 3, 3)
     monkeypatch.syspath_prepend(tmp_path)
-    assert audit_forecaster("sales.csv", model="shop_models:last_week", threshold=0.01).summary == summary
+    assert (
+        audit_forecaster("sales.csv", model="shop_models:last_week", threshold=0.01, origins=2).summary
+        == summary
+    )
     report = (tmp_path / "report/report.html").read_text(encoding="utf-8")
     assert (
         "Failed: at a budget of 1" in report
-        and "queries for each series" in report
+        and "queries for each window" in report
         and "<b>$x$" not in report
     )
-    assert report.count("<figcaption>") == 2
+    assert report.count("<figcaption") == 4
 
     # The exported histories give the reported shift when the model is applied to them by hand.
     means = pd.read_csv("report/tables/adversarial_histories.csv").groupby("series").mean(numeric_only=True)
@@ -69,5 +72,10 @@ def test_a_model_that_cannot_be_judged_exits_with_2(tmp_path, monkeypatch, capsy
         "import numpy as np\nfrom advbook import forecast\n"
         f"def load(): return forecast.SampleFunction(lambda x, n, rng: np.full((n, 1), {forecast}), 7, 1)\n"
     )
-    assert audit("-p", "model", "mine:load", "-p", "threshold", "0.01", "-p", "queries", "50") == 2
+    assert (
+        audit(
+            "-p", "model", "mine:load", "-p", "threshold", "0.01", "-p", "queries", "50", "-p", "origins", "1"
+        )
+        == 2
+    )
     assert message in capsys.readouterr().err

@@ -9,10 +9,20 @@ from advbook import forecast
 
 
 def fan(
-    model: forecast.Model, history: pd.Series, horizon: int, samples: int = 4000, **options: Any
+    model: forecast.Model,
+    history: pd.Series | pd.DataFrame,
+    horizon: int,
+    samples: int = 4000,
+    **options: Any,
 ) -> pd.DataFrame:
-    """The `value` at each step up to 0, then the forecast's `mean` and quantiles. `options` go to `sample`."""
+    """The `value` at each step up to 0, then the forecast's `mean` and quantiles. `options` go to `sample`.
+
+    With a DataFrame, `origins` names the one series and origin.
+    """
     paths = forecast.sample(model, history, horizon, samples=samples, **options)
+    if isinstance(history, pd.DataFrame):
+        ((series, origin),) = paths.index
+        history = history[series].loc[:origin]
     summaries = {"mean": paths.mean()} | {f"q{q}": paths.quantile(q / 100) for q in (5, 25, 75, 95)}
     future = pd.DataFrame({name: frame.iloc[:, 0] for name, frame in summaries.items()})
     future.loc[0] = history.iloc[-1]

@@ -1,22 +1,22 @@
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from advbook import forecast
-from advbook.audits import audit_forecaster
+from advbook import audits, forecast
 from advbook.audits.forecaster import comparison
-from advbook.audits.forecaster import series as audit_series
-from advbook.audits.forecaster.quality import quality_of
 from advbook.core.errors import InputError
 from advbook.data.series import read_series
-from toy_models import prices
+
+audit_forecaster = partial(audits.audit_forecaster, origins=1, advice=False)
 
 # Each of two steps is forecast as 0.6 and 0.8 of the last two readings, so the total's slope has norm 2.
 LINEAR = forecast.TorchForecaster(
     lambda x, noise: (0.6 * x[:, -2] + 0.8 * x[:, -1])[:, None, None] + noise, 4, 2
 )
+LINEAR.smooth = True  # which spares these tests the check of its gradient by queries
 BLACK_BOX = forecast.SampleFunction(lambda x, n, rng: np.full((n, 2), 0.6 * x[-2] + 0.8 * x[-1]), 4, 2)
 HISTORY = pd.DataFrame({"small": 10.0 + np.arange(30) % 2, "large": 100.0 + np.arange(30) % 2})
 TOTALS = np.array([2 * (0.6 * 10 + 0.8 * 11), 2 * (0.6 * 100 + 0.8 * 101)])
@@ -47,74 +47,38 @@ def test_the_verdict_on_a_linear_model_is_the_known_one(model, budget, passed):
 
 def test_series_that_cross_zero_are_not_measured_as_a_share():
     audit = audit_forecaster(HISTORY - [10.5, 100.5], model=LINEAR)
-    assert (audit.setup.unit, audit.setup.norm, audit.passed) == ("spread", "scaled_l2", None)
+    assert (audit.unit, audit.setup.norm.name, audit.passed) == ("spread", "scaled_l2", None)
     np.testing.assert_allclose(audit.exposure["moved"], audit.setup.budget, rtol=1e-2)
 
 
 def test_a_series_that_ends_early_is_attacked_at_its_own_end():
-    audit = audit_forecaster(HISTORY.assign(small=HISTORY["small"].iloc[:20]), model=LINEAR)
+    audit = audit_forecaster(HISTORY.assign(small=HISTORY["small"].iloc[:28]), model=LINEAR)
     assert audit.adversarial_histories().groupby("series")["time"].max().to_dict() == {
-        "small": 19,
+        "small": 27,
         "large": 29,
     }
-
-
-def test_prices_get_a_model_of_returns_and_a_relative_budget():
-    audit = audit_forecaster(prices(500, 4), horizon=3, statistic="return")
-    assert (audit.setup.model.architecture.preprocessing, audit.setup.norm, audit.setup.unit) == (
-        "returns",
-        "relative_l2",
-        "absolute",
-    )
-
-
-def test_the_model_trained_for_an_audit_never_sees_the_times_it_is_tested_on(tmp_path, monkeypatch):
-    history = HISTORY.reindex(range(60)).fillna(12.0)
-    changed = history.copy()
-    changed.iloc[-6:] *= 3
-    first = audit_series.default_forecaster(history, 2)
-    monkeypatch.setenv("ADVBOOK_CACHE", str(tmp_path))
-    pd.testing.assert_frame_equal(
-        audit_series.default_forecaster(changed, 2).training_log, first.training_log
-    )
-
-
-def test_quality_of_an_oracle_and_of_the_naive_rule():
-    history = pd.DataFrame({"a": np.arange(40.0), "b": 5 * np.arange(40.0)})
-    oracle = forecast.SampleFunction(
-        lambda x, n, rng: np.tile(x[-1] + (x[-1] - x[-2]) * np.array([1, 2]), (n, 1)), 4, 2
-    )
-    naive = forecast.SampleFunction(lambda x, n, rng: np.full((n, 2), x[-1]), 4, 2)
-    assert [quality_of(history, model, 2).ratio for model in (oracle, naive)] == [0, 1]
-
-
-@pytest.mark.parametrize(
-    ("frequency", "season"), [("h", 24), ("D", 7), ("W", 52), ("ME", 12), ("MS", 12), ("QS", 4)]
-)
-def test_an_absent_time_becomes_a_missing_reading(frequency, season):
-    whole = HISTORY.set_axis(pd.date_range("2020-01-01", periods=30, freq=frequency))
-    filled = audit_series.with_absent_rows(whole.drop(whole.index[[5, 9]]))
-    assert filled.index.equals(whole.index) and filled.isna().sum().tolist() == [2, 2]
-    assert audit_series.season_of(filled.index) == season
-
-
-def test_weekends_are_not_missing_readings_of_weekday_data():
-    assert audit_series.with_absent_rows(prices()).equals(prices())
 
 
 @pytest.mark.parametrize(
     ("history", "options", "message"),
     [
         (HISTORY, {"threshold": -1}, "threshold must be greater than 0"),
-        (HISTORY, {"statistic": "mean"}, "'total', 'last', 'peak' or 'return'"),
+        (HISTORY, {"statistic": "mean"}, "'total', 'last', 'peak', 'return'"),
         (HISTORY, {"model": object()}, "TorchForecaster"),
         (HISTORY, {"horizon": 3}, "horizon is 3.*forecasts 2"),
-        (HISTORY, {"model": None}, "in row 30.*takes 66"),
+        (HISTORY, {"model": None}, "has 0 times before the audit's origins.*takes 36"),
+        (HISTORY, {"max_share": 0.5}, "max_share must be less than 0.5"),
+        (HISTORY, {"since": 99}, "since must be a time up to 29"),
+        (HISTORY, {"context": 9}, "context is 9.*reads 4"),
+        (HISTORY, {"joint": True}, "joint is for Chronos-2"),
+        (HISTORY, {"covariates": "all"}, "the model reads none"),
+        (HISTORY, {"known": "price"}, "known names 'price'"),
+        (HISTORY, {"perturb": "price"}, "perturb must name some of 'history'"),
+        (HISTORY[:3], {}, "No series can be audited.*needs 4 readings in a row"),
         (HISTORY, {"queries": 1}, "queries must be greater than or equal to 10"),
         (HISTORY, {"limits": forecast.Limits(mask=[True])}, "mask has the shape"),
-        (HISTORY, {"series": "shop"}, "series says how to read a file"),
+        (HISTORY, {"sheet": "shop"}, "sheet says how to read a file"),
         (HISTORY.to_numpy(), {}, "data must be the path of a table, or a DataFrame"),
-        (HISTORY.assign(new=np.nan), {}, "'new' has no readings"),
         (pd.DataFrame(np.ones((3, 5001))), {}, "limit is 5,000"),
     ],
 )
@@ -139,7 +103,7 @@ def test_limits_decide_the_verdict_and_each_is_measured_alone():
     ]
     np.testing.assert_allclose(table["share"], 100 * np.array([0.8, 0.64, 0.7, 0.4]) / 0.8, rtol=1e-2)
     verdict = audit.verdict
-    assert "held to: only the last 1 reading, a cap" in verdict and "Within it and the limits" in verdict
+    assert "held to: only the last 1 reading, a cap" in verdict and "budget alone allows" in verdict
 
 
 def test_smoothing_a_linear_model_is_reported_as_no_help():
@@ -168,6 +132,9 @@ def test_smoothing_a_linear_model_is_reported_as_no_help():
         "epsilons",
         "norm",
         "queries",
+        "origins",
+        "max_share",
+        "quantile",
     ],
 )
 def test_a_wrong_parameter_is_refused_by_name_before_any_training(name, value):
@@ -219,13 +186,8 @@ def test_one_series_gets_no_nan_in_any_table():
 
 
 def test_a_model_that_errs_on_a_constant_series_is_worse_than_naive():
-    quality = quality_of(HISTORY * 0 + 5, LINEAR, 2)
+    quality = audit_forecaster(HISTORY * 0 + 5, model=LINEAR, epsilons=[1]).quality
     assert quality.ratio == np.inf and "naive rule made no error" in quality.note(2)
-
-
-def test_the_verdict_owns_up_to_fractions():
-    audit = audit_forecaster(HISTORY, model=LINEAR, epsilons=[1])
-    assert "Set tick to 1" in audit.verdict
 
 
 @pytest.mark.parametrize("form", ["path", "newest first", "periods", "integers"])
@@ -241,5 +203,6 @@ def test_every_form_of_a_history_gives_the_same_plain_summary(form, tmp_path):
     usual, other = (
         audit_forecaster(data, model=LINEAR, threshold=0.5, epsilons=[1]) for data in (history, forms[form])
     )
-    assert other.summary == usual.summary == json.loads(json.dumps(usual.summary, allow_nan=False))
+    assert usual.summary == json.loads(json.dumps(usual.summary, allow_nan=False))
+    assert other.summary | {"identity": None} == usual.summary | {"identity": None}
     assert (usual.summary["passed"], usual.summary["verdict"]) == (True, usual.verdict)

@@ -1,19 +1,22 @@
 """What the forecaster's gate means, and how a pass is earned."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from advbook import forecast
-from advbook.audits import audit_forecaster
-from advbook.audits.forecaster.confirmation import EFFORTS, confirm
+from advbook import audits, forecast
+from advbook.audits.forecaster.confirmation import EFFORTS
+from advbook.audits.forecaster.setup import Setup
 from advbook.core.errors import InputError
 
+audit_forecaster = partial(audits.audit_forecaster, origins=1, advice=False)
 MEAN = forecast.TorchForecaster(lambda x, noise: x.mean(-1)[:, None, None] + 0 * noise, 16, 2)
 LAST = forecast.TorchForecaster(lambda x, noise: x[:, -1, None, None] + 0 * noise, 16, 1)
-SALES = pd.DataFrame({"shop": 100.0 + 10 * (-1) ** np.arange(40)})  # a budget of 1 moves the mean by 2.5%
+MEAN.smooth = LAST.smooth = True  # which spares these tests the check of their gradients by queries
+SALES = pd.DataFrame({"shop": 100.0 + 10 * (-1) ** np.arange(80)})  # a budget of 1 moves the mean by 2.5%
 
 
 def with_refund(row):
@@ -29,11 +32,11 @@ def test_no_series_or_old_reading_changes_a_unit(history):
     audit = audit_forecaster(history, model=MEAN, threshold=0.02, budget=1, epsilons=[1])
     shop = audit.exposure.set_index("series").loc["shop"]
     assert (shop["unit"], shop["moved"], audit.passed) == ("share", pytest.approx(0.025, rel=1e-3), False)
-    assert ("are in standard deviations" in audit.verdict) == (history.shape[1] > 1)
+    assert ("is in standard deviations" in audit.verdict) == (history.shape[1] > 1)
 
 
 def test_one_refund_within_the_window_leaves_a_share():
-    assert audit_forecaster(with_refund(35), model=MEAN).summary["threshold_unit"] == "share"
+    assert audit_forecaster(with_refund(75), model=MEAN).summary["threshold_unit"] == "share"
 
 
 def test_a_gate_in_the_datas_units_takes_no_budget_from_other_series():
@@ -71,7 +74,6 @@ def test_a_pass_takes_a_further_round_and_a_failure_none():
     )
     (last,) = passed.confirmation
     assert passed.passed and (last.effort, last.seed, last.attacked, last.added) == (4, 1, 1, 0)
-    assert "4 times the effort, on 1 series. It found no more" in passed.verdict
     assert failed.passed is False and not failed.confirmation
 
 
@@ -87,18 +89,21 @@ def test_a_further_round_overturns_a_pass_that_few_queries_gave():
     assert jumps(attacked, 1, None).item() / 100 - 1 == pytest.approx(audit.exposure["moved"].item())
 
 
-def test_there_is_no_pass_while_rounds_keep_finding_more():
-    caps = itertools.count(0.1, 0.02)
+def test_there_is_no_pass_while_rounds_keep_finding_more(monkeypatch):
+    caps, attack = itertools.count(0.1, 0.02), Setup.attack
 
-    def attack(direction, *_):
-        limits = forecast.Limits(cap=next(caps))
-        return forecast.attack(
-            LAST, SALES, forecast.Total(1), direction=direction, epsilons=[1], limits=limits
+    def improving(setup, origins, **options):
+        return attack(
+            setup,
+            origins,
+            **options | {"limits": forecast.Limits(cap=next(caps) if "seed" in options else 0.05)},
         )
 
-    first = {direction: attack(direction) for direction in ("up", "down")}
-    _, rounds, unsettled = confirm(first, attack, 1, 4.0, pd.Series({"shop": 1.0}), 0)
-    assert [one.effort for one in rounds] == list(EFFORTS) and unsettled == ["shop"]
+    monkeypatch.setattr(Setup, "attack", improving)
+    audit = audit_forecaster(SALES, model=LAST, threshold=4, threshold_unit="absolute", epsilons=[1])
+    assert [one.effort for one in audit.confirmation] == list(EFFORTS)
+    assert audit.passed is False and audit.summary["series_unsettled"] == ["shop"]
+    assert "could not rule out a shift of 4 for 1 series (shop)" in audit.verdict
 
 
 def test_there_is_no_pass_while_the_interval_holds_the_threshold():

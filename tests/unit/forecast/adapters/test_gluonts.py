@@ -184,3 +184,10 @@ def test_faults_in_dynamic_features_are_named(dynamic):
     for fields, history in ((dynamic_fields(300), DEMAND), (dynamic_fields(), DEMAND[10:])):
         with pytest.raises(InputError, match="feat_dynamic_real of series 'old' has the shape"):
             forecast.sample(forecast.from_gluonts(dynamic, fields), history)
+
+
+@pytest.mark.parametrize("frequency", ["D", "30min", "W"])
+def test_a_history_of_another_frequency_is_refused(predictor, frequency):
+    history = loads().set_axis(pd.date_range("2020-01-05", periods=len(loads()), freq=frequency))
+    with pytest.raises(InputError, match="trained on the frequency 'h'"):
+        forecast.expect(forecast.from_gluonts(predictor, FIELDS), history, forecast.Total(6))

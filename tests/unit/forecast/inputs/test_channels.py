@@ -6,7 +6,6 @@ import pytest
 import torch
 
 from advbook import forecast
-from advbook.audits import audit_forecaster
 from advbook.core.errors import InputError
 
 RNG, HOURS = np.random.default_rng(0), pd.date_range("2024-01-01", periods=23, freq="h")
@@ -252,9 +251,3 @@ def test_a_rule_on_a_block_beside_the_origin_is_found(block):
         model, pd.Series(1.0, range(48)), forecast.ValueAt(1), direction="up", epsilons=[budget], **options
     )
     assert result.table["shift"].item() >= 50
-
-
-@pytest.mark.parametrize("model", [JOINT["torch"], MODELS["torch"]], ids=["joint", "covariates"])
-def test_the_audit_refuses_a_model_whose_other_inputs_it_would_leave_alone(model):
-    with pytest.raises(InputError, match="cannot judge a joint model or one with covariates"):
-        audit_forecaster(HISTORY, model=model, threshold=0.5)

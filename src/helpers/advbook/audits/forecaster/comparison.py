@@ -17,6 +17,7 @@ from advbook.forecast.inference.statistics import Statistic
 SHIFT, HARDER = "shift", "shift at ten times the effort"  # the measures of the two attacks
 NOISE, SMOOTHED = "noise augmentation", "noise, then smoothing"
 MOST_SHIFT, MOST_CRPS, LEAST_GAIN = 50, 102, 75  # the targets, in percent of the undefended model's
+SMOOTH_STEPS = forecast.SearchSettings().for_smooth().steps
 Method = forecast.Projected | forecast.Queries
 Training = forecast.AdversarialTraining | forecast.NoiseAugmentation | None
 
@@ -43,6 +44,8 @@ def attack_methods(model: forecast.Model, statistic: Statistic, usual: Method) -
     """By measure: the `usual` attack, and one with ten times its queries, or 5 times its steps and 2 its samples."""
     if isinstance(usual, forecast.Queries):
         return {SHIFT: usual, HARDER: forecast.Queries(10 * usual.limit(model.context))}
+    if model.smooth and not model.sampling.random:  # more effort would add the slow search by queries
+        return {SHIFT: usual, HARDER: forecast.Projected(steps=10 * SMOOTH_STEPS)}
     samples = Pathwise().default_samples(Estimand(model, statistic))
     return {SHIFT: usual, HARDER: forecast.Projected(samples=2 * samples, effort=5)}
 

@@ -1,65 +1,72 @@
 """The confirmation rounds of a forecaster: harder attacks, until one finds no larger shift."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
-from advbook import forecast
 from advbook.audits.confirmation import Round, schedule
-from advbook.audits.forecaster.setup import DIRECTIONS
+from advbook.audits.forecaster.origins import WINDOW
+from advbook.audits.forecaster.setup import DIRECTIONS, Results, Setup
+from advbook.audits.forecaster.share import Share
 from advbook.core.errors import NoResponseError
 from advbook.forecast.attacks.result import merged
 
 EFFORTS = (4, 8, 16, 32)
-_LEAST_RISE = 0.05  # a shift has settled if it rises by less than this share of its distance to the threshold
-Results = dict[str, forecast.AttackResult]
+_LEAST_PROBES = 16
+# As shares of a window's distance to the threshold: the rise that unsettles it, in its own shift or in its series.
+_OWN_RISE, _SERIES_RISE = 0.05, 0.25
 
 
 @dataclass(frozen=True)
-class SeriesRound(Round):
+class WindowRound(Round):
     largest_rise: float  # of any shift, in the threshold's unit
 
 
-def _progress(results: Results, budget: float, size: pd.Series) -> pd.DataFrame:
-    """By direction and series: how far the forecast `moved` at `budget`, and the `error` of that."""
-    parts = {}
-    for direction, result in results.items():
-        table = result.table[result.table["epsilon"] == budget].set_index("series")
-        moved, error = DIRECTIONS[direction] * table["shift"], table["shift_high"] - table["shift"]
-        parts[direction] = pd.DataFrame({"moved": moved, "error": error}).fillna(0).div(size, axis=0)
-    return pd.concat(parts, names=["direction", "series"])
+def _windows(marked: pd.Series) -> pd.MultiIndex:
+    return marked.index[marked].droplevel("direction").unique()
 
 
 def confirm(
-    results: Results,
-    attack: Callable[[str, pd.Index, int, int], forecast.AttackResult],
-    budget: float,
-    threshold: float,
-    size: pd.Series,
-    seed: int,
-) -> tuple[Results, list[SeriesRound], list]:
-    """Attack again while no series has surely crossed `threshold`: first all, and then those that are not settled.
+    setup: Setup, results: Results, sample: pd.MultiIndex, compared: bool
+) -> tuple[Results, list[WindowRound], pd.MultiIndex]:
+    """Attack again while the model may yet pass: first some windows of each series, then those that are unsettled.
 
-    `attack(direction, series, effort, seed)` attacks at `budget`. A shift is measured in each series' `size`.
-    Returns the best results, the rounds, and the unsettled series: those whose shift still rose in the last
-    round, or whose interval holds the threshold.
+    A window is unsettled while its shift rises, while its interval holds the threshold, or if the first attack
+    proved weak on its series. The gate is on the windows of `sample`. A model that is `compared` with another
+    must also settle within a share of each shift itself. Returns the best results, the rounds, and the unsettled.
     """
-    results, rounds = dict(results), list[SeriesRound]()
-    before = _progress(results, budget, size)
-    left = before.index
-    for effort, new_seed in schedule(EFFORTS, seed):
-        if left.empty or (before["moved"] - before["error"]).max() >= threshold:
-            return results, rounds, []
-        for direction, series in left.to_frame(index=False).groupby("direction")["series"]:
-            with suppress(NoResponseError):  # the first attack has marked these series as unresponsive
-                more = attack(direction, pd.Index(series), effort, new_seed)
+
+    def progress() -> pd.DataFrame:
+        return setup.with_moved(results).set_index(["direction", *WINDOW])[["moved", "error"]]
+
+    def passes(crossed: pd.Series) -> bool:
+        return Share.of(pd.Series(sample.isin(_windows(crossed)), sample), setup.test.max_share).passed
+
+    results, rounds, threshold = dict(results), list[WindowRound](), setup.test.threshold or np.inf
+    before = progress()
+    most = before["moved"].groupby(WINDOW, sort=False).max()
+    probes = [*most.groupby("series").idxmax(), *sample[: max(_LEAST_PROBES, len(setup.origins.available))]]
+    left = before.index.droplevel("direction").isin(probes) | (before["moved"] + before["error"] >= threshold)
+    tried = left & False
+    for effort, seed in schedule(EFFORTS, setup.options["seed"]):
+        crossed = before["moved"] - before["error"] >= threshold
+        if not passes(crossed):
+            return results, rounds, sample[:0]
+        left &= ~left.index.droplevel("direction").isin(_windows(crossed))
+        if not left.any() or (rounds and not compared and passes(crossed | left)):
+            break
+        for direction, own in left[left].groupby("direction"):
+            with suppress(NoResponseError):  # the first attack has marked these windows as unresponsive
+                more = setup.attack_harder(direction, _windows(own), effort, seed)
                 results[direction] = merged(results[direction], more, DIRECTIONS[direction], supersedes=True)
-        after = _progress(results, budget, size)
+        after, tried = progress(), tried | left
         rise = after["moved"] - before["moved"]
-        rose = (rise - before["error"] > _LEAST_RISE * (threshold - after["moved"]).clip(0)) & (rise > 0)
-        attacked, added = (len(index.unique("series")) for index in (left, after.index[rose]))
-        rounds.append(SeriesRound(effort, new_seed, attacked, added, max(rise.max(), 0)))
-        left, before = after.index[rose | (after["moved"] + after["error"] >= threshold)], after
-    return results, rounds, left.unique("series").tolist() if before["moved"].max() < threshold else []
+        sure, distance = rise - before["error"], (threshold - after["moved"]).clip(0)
+        distance = np.minimum(distance, after["moved"].abs()) if compared else distance
+        rose = (sure > _OWN_RISE * distance) & (rise > 0)
+        doubted = ~tried & (sure.groupby("series").transform("max") > _SERIES_RISE * distance)
+        rounds.append(WindowRound(effort, seed, len(_windows(left)), len(_windows(rose)), max(rise.max(), 0)))
+        left, before = rose | doubted | (after["moved"] + after["error"] >= threshold), after
+    return results, rounds, _windows(left).difference(_windows(before["moved"] >= threshold), sort=False)

@@ -8,8 +8,8 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.audits.forecaster import comparison
+from advbook.audits.forecaster.origins import before
 from advbook.audits.forecaster.quality import quality_of
-from advbook.audits.forecaster.series import before_the_test
 from advbook.audits.forecaster.setup import Setup
 from advbook.audits.forecaster.verdict import limit_in_words
 from advbook.audits.parameters import chosen_defences
@@ -17,9 +17,11 @@ from advbook.core.errors import InputError
 from advbook.core.means import shares_of_first
 from advbook.core.subsets import spread_out
 from advbook.forecast.inputs.domains import PRICES
+from advbook.forecast.training.pretrained import Trainable
 
 DEFENCES, MOST_SIGMA = ("adversarial", "noise", "smoothing"), 10
-_MOST_SERIES, _MOST_BY_QUERIES = 32, 4  # attacked for each defence, since ten times the effort is slow
+# The windows attacked for each limit or defence. Ten times the effort is slow, above all on others' models.
+_MOST_WINDOWS, _MOST_EXTERNAL, _MOST_BY_QUERIES = 32, 12, 4
 
 
 def checked_defences(defences: str | Sequence[str] | None, sigma: float | None) -> list[str]:
@@ -32,6 +34,11 @@ def checked_defences(defences: str | Sequence[str] | None, sigma: float | None) 
     return kinds
 
 
+def _some(setup: Setup, count: int) -> pd.MultiIndex:
+    """Up to `count` windows of the first sample, of as many series as possible."""
+    return spread_out(setup.sample[: max(count, len(setup.origins.available))], count)
+
+
 def under_limits(setup: Setup) -> pd.DataFrame:
     """The mean shift at the verdict's budget with no limit, with each alone, and with all. Empty without any."""
     if not setup.limits:
@@ -40,7 +47,10 @@ def under_limits(setup: Setup) -> pd.DataFrame:
     attackers: dict[str, forecast.Limits | None] = {"no limit": None}
     attackers |= {limit_in_words(setup, name): forecast.Limits(**{name: given[name]}) for name in given}
     attackers |= {"all together": setup.limits} if len(given) > 1 else {}
-    found = pd.concat(setup.worst(limits=limits).assign(attacker=name) for name, limits in attackers.items())
+    windows = _some(setup, _MOST_WINDOWS)
+    found = pd.concat(
+        setup.worst(windows, limits=limits).assign(attacker=name) for name, limits in attackers.items()
+    )
     if not found.loc[found["attacker"] == "no limit", "value"].any():
         raise InputError(
             f"A budget of {setup.budget:g} moves no forecast, even with no limits. Raise budget."
@@ -58,38 +68,48 @@ class Defences:
     certificate: pd.DataFrame = field(default_factory=pd.DataFrame)
 
 
+def _spreads(setup: Setup) -> pd.Series:
+    """Each series' usual standard deviation."""
+    return setup.scales(setup.sample)["spread"].groupby("series").median()
+
+
 def _usual_step(setup: Setup) -> float:
     """The median over the series of the standard deviation of one step, in the units of `sigma`."""
     values = setup.history
-    values = np.log(values.where(values > 0)) if setup.model.domain.proportional else values / setup.spread
+    values = np.log(values.where(values > 0)) if setup.model.domain.proportional else values / _spreads(setup)
     return float(f"{np.clip(np.nan_to_num(values.diff().std().median()), 1e-3, 0.5):.2g}")
 
 
 def _defended(setup: Setup, kinds: Sequence[str], sigma: float) -> dict[str, forecast.Model]:
     model, models = setup.model, {"none": setup.model}
     if trainings := comparison.trainings(kinds, setup.budget, sigma, setup.norm):
-        if not isinstance(model, forecast.Forecaster):
+        if not isinstance(model, Trainable):
             raise InputError(
-                "Only a forecaster of forecast.fit can be trained further. For this model, set defences to smoothing."
+                "Only a forecaster of forecast.fit or Chronos-Bolt can be trained further. For this "
+                "model, set defences to smoothing."
             )
-        seen = before_the_test(setup.history, setup.horizon)
+        seen = before(setup.history, setup.origins.starts)
         for name, defence in trainings.items():
-            models[name] = forecast.harden(model, seen, defence, **setup.options)
+            models[name] = forecast.harden(model, seen, defence, covariates=setup.covariates, **setup.options)
     if "smoothing" in kinds:
-        smoothed = comparison.smoothed(models, sigma if model.domain.proportional else sigma * setup.spread)
+        smoothed = comparison.smoothed(
+            models, sigma if model.domain.proportional else sigma * _spreads(setup)
+        )
         models.update([smoothed.popitem()])  # only the last: the one trained on noise, where there is one
     return models
 
 
 def _certificate(setup: Setup, model: forecast.Smoothed, origins: pd.MultiIndex) -> pd.DataFrame:
     options = {"epsilons": setup.epsilons, "norm": setup.norm, "origins": origins, **setup.options}
+    options |= {"covariates": setup.covariates}
     bounds = forecast.certify(model, setup.history, setup.statistic, **options)
     most = np.maximum(bounds["high"] - bounds["clean"], bounds["clean"] - bounds["low"])
-    moves = (most / bounds["series"].map(setup.size)).groupby(bounds["epsilon"])
+    size = setup.scales(pd.MultiIndex.from_frame(bounds[origins.names]))["size"].to_numpy()
+    moves = (most / size).groupby(bounds["epsilon"])
     return moves.agg(
         worst_move="max",
         proved_under_threshold=lambda move: int((move < setup.threshold).sum()),
-        series="size",
+        windows="size",
     ).reset_index()
 
 
@@ -100,13 +120,14 @@ def compare_defences(setup: Setup, kinds: Sequence[str], sigma: float | None) ->
     sigma = sigma or _usual_step(setup)
     models, parts, certificate = _defended(setup, kinds, sigma), [], pd.DataFrame()
     by_queries = isinstance(setup.method, forecast.Queries)
-    origins = spread_out(setup.origins, _MOST_BY_QUERIES if by_queries else _MOST_SERIES)
-    certifiable = setup.statistic.reads == "levels" or setup.model.domain == PRICES
+    count = _MOST_BY_QUERIES if by_queries else _MOST_EXTERNAL if setup.model.external else _MOST_WINDOWS
+    origins, plain = _some(setup, count), setup.own_history_alone and setup.test.quantile is None
+    certifiable = plain and (setup.statistic.reads == "levels" or setup.model.domain == PRICES)
     for name, model in models.items():
         for measure, method in comparison.attack_methods(model, setup.statistic, setup.method).items():
-            shifts = setup.worst(model=model, method=method, origins=origins)
+            shifts = setup.worst(origins, model=model, method=method)
             parts.append(shifts.assign(measure=measure, defence=name))
-        crps = quality_of(setup.history, model, setup.horizon, **setup.options).crps
+        crps = quality_of(setup, model).crps
         if crps.empty:
             raise InputError("The data is too short to measure what a defence costs in accuracy.")
         parts.append(pd.DataFrame({"unit": crps.index, "value": crps, "measure": "CRPS", "defence": name}))

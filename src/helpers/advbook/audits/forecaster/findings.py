@@ -1,13 +1,16 @@
 """What the attacks on an audited forecaster found, as tables."""
 
-from collections.abc import Hashable
 from contextlib import suppress
 from functools import partial, reduce
+from typing import Any
 
 import pandas as pd
 
-from advbook.audits.forecaster.confirmation import SeriesRound, confirm
-from advbook.audits.forecaster.setup import DIRECTIONS, Setup
+from advbook import forecast
+from advbook.audits.forecaster.origins import WINDOW
+from advbook.audits.forecaster.setup import DIRECTIONS, Results, Setup
+from advbook.audits.forecaster.share import too_close
+from advbook.audits.forecaster.survey import Survey, both_ways
 from advbook.core.errors import NoResponseError
 from advbook.core.means import mean_and_interval
 from advbook.forecast.attacks.result import merged
@@ -16,73 +19,114 @@ from advbook.forecast.methods.random_noise import RandomNoise
 NOISE_DRAWS = 4
 
 
-class Findings:
-    """Attack each series up and down, and confirm a pass. `results` has the best change found in each direction."""
+class Findings(Survey):
+    """The survey, and then every budget at each series' most exposed origin. `results` has those attacks."""
 
-    def __init__(self, setup: Setup) -> None:
-        noise = [setup.attack(direction="up", method=RandomNoise(draw)) for draw in range(NOISE_DRAWS)]
-        results = {
-            direction: reduce(partial(merged, sign=sign), noise, setup.attack(direction=direction))
-            for direction, sign in DIRECTIONS.items()
-        }
-        self.confirmation, self.unsettled = list[SeriesRound](), list[Hashable]()
-        if setup.gated:
-            gate = setup.budget, setup.threshold, setup.size, setup.options["seed"]
-            results, self.confirmation, self.unsettled = confirm(results, setup.attack_harder, *gate)
-        self.setup, self.results = setup, results
-        self.shifts = pd.concat(
-            (setup.with_moved(results[name], name) for name in results), ignore_index=True
-        )
-        self.curves = self._curves(pd.concat(setup.with_moved(result, "up") for result in noise))
-        self.exposure = self._exposure()
+    def __init__(self, setup: Setup, paired: pd.MultiIndex | None = None) -> None:
+        super().__init__(setup, paired)
+        moved = self.outcomes()["moved"].reindex(self.sample)
+        exposed = self.sample[self.sample.isin(moved.groupby("series").idxmax())]
+        options: dict[str, Any] = {"epsilons": setup.epsilons}
+        noise = [
+            setup.attack(exposed, direction="up", method=RandomNoise(n), **options)
+            for n in range(NOISE_DRAWS)
+        ]
+        self.results = both_ways(setup, exposed, **options)
+        for direction, sign in DIRECTIONS.items():
+            found = reduce(partial(merged, sign=sign), noise, self.results[direction])
+            self.results[direction] = merged(found, self.attacks[direction], sign, supersedes=True)
+        targeted = self._targeted()
+        for direction, sign in DIRECTIONS.items():
+            self.results[direction] = merged(
+                self.results[direction], (self.results | targeted)[direction], sign
+            )
+            self.attacks[direction] = merged(self.attacks[direction], self.results[direction], sign)
+        self.shifts = setup.with_moved(self.results).drop(columns="error")
+        self.curves = self._curves(pd.concat(setup.with_moved({"up": result}) for result in noise))
+
+        self.windows = self.outcomes().reindex(self.sample)
+        self.unit = self.windows["unit"].iloc[0] if self.windows["unit"].nunique() == 1 else "auto"
+        self.too_close = too_close(self.windows["moved"], setup.threshold, self.share.allowed)
+        self.exposure = self._exposure(exposed, targeted)
         self.unresponsive = self.exposure.loc[~self.exposure["responded"], "series"].tolist()
-        self.crossed = int((self.exposure["crosses_at"] <= setup.budget).sum())
-        self.passed = not (self.crossed or self.unsettled) if setup.gated else None
 
     def _curves(self, noise: pd.DataFrame) -> pd.DataFrame:
-        attacks = self.shifts.assign(change="attack " + self.shifts["direction"])
+        attacks = self.setup.with_moved(self.results)
+        attacks["change"] = "attack " + attacks["direction"]
         noise = noise.assign(change="random noise", moved=noise["moved"].abs())
         both = pd.concat([attacks, noise], ignore_index=True)
-        if len(self.setup.size) > 1:
+        if both["series"].nunique() > 1:
             return mean_and_interval(both, ["change", "epsilon"], "moved", "series")
-        error = (both["shift_high"] - both["shift"]) / self.setup.size.item()
-        both = both.assign(low=both["moved"] - error, high=both["moved"] + error)
+        both = both.assign(low=both["moved"] - both["error"], high=both["moved"] + both["error"])
         return both.groupby(["change", "epsilon"], sort=False)[["moved", "low", "high"]].mean().reset_index()
 
-    def _with_targeted_attacks(self) -> pd.DataFrame:
-        """`shifts`, and attacks that aim just past the threshold on the series that crossed it.
+    def _targeted(self) -> Results:
+        """Attacks that aim just past the threshold, on the windows that crossed it at some budget.
 
         A targeted attack stops at its target, so its norm is a far tighter bound than the next budget up.
         """
-        setup, found = self.setup, [self.shifts]
-        for direction, crossing in self.shifts[self.shifts["moved"] >= setup.threshold].groupby("direction"):
-            target = setup.clean + DIRECTIONS[direction] * 1.03 * setup.threshold * setup.size
-            largest = crossing.groupby("series")["epsilon"].min().max()
-            epsilons = [epsilon for epsilon in setup.epsilons if epsilon <= largest]
-            origins = setup.origins[setup.history.columns.isin(crossing["series"])]
-            with suppress(NoResponseError):  # perhaps only a confirmation round moved these series
-                targeted = setup.attack(target=target, origins=origins, epsilons=epsilons)
-                found.append(setup.with_moved(targeted, direction))
-        return pd.concat(found, ignore_index=True)
+        setup, found = self.setup, {}
+        shifts = setup.with_moved(self.results)
+        for direction, crossing in shifts[shifts["moved"] >= setup.threshold].groupby("direction"):
+            least = crossing.groupby(WINDOW)["epsilon"].min()
+            scales = setup.scales(least.index)
+            target = scales["clean"] + DIRECTIONS[direction] * 1.03 * setup.threshold * scales["size"]
+            epsilons = [epsilon for epsilon in setup.epsilons if epsilon <= least.max()]
+            with suppress(NoResponseError):  # perhaps only a confirmation round moved these windows
+                found[direction] = setup.attack(least.index, target=target, epsilons=epsilons)
+        return found
 
-    def _exposure(self) -> pd.DataFrame:
-        setup, tried = self.setup, self._with_targeted_attacks()
-        at_budget = self.shifts[self.shifts["epsilon"] == setup.budget].sort_values("moved", ascending=False)
-        # The shift at `budget` may rest on more samples. To contradict it, a figure must cross by its own error.
-        below = tried["series"].map(at_budget.groupby("series")["moved"].max()) < setup.threshold
-        error = (tried["shift_high"] - tried["shift"]).fillna(0) / tried["series"].map(setup.size)
-        sure = tried["moved"] - error * (below & (tried["norm"] <= setup.budget))
-        by_series = {
-            "unit": setup.units,
-            "crosses_at": tried[sure >= setup.threshold].groupby("series")["norm"].min().astype(float),
-            "responded": self.shifts.groupby("series")["responded"].any(),
-        }
-        columns = ["series", "direction", "clean", "attacked", "shift_low", "shift_high", "moved"]
-        table = at_budget.drop_duplicates("series", ignore_index=True)[columns]
-        return table.assign(**{name: table["series"].map(values) for name, values in by_series.items()})
+    def _exposure(self, exposed: pd.MultiIndex, targeted: Results) -> pd.DataFrame:
+        setup, worst = self.setup, self.windows.loc[exposed].reset_index("origin")
+        tried = pd.concat([setup.with_moved(results) for results in (self.results, targeted) if results])
+        # The shift at `budget` may rest on more samples, so a lucky figure within that budget does not contradict it.
+        lucky = (tried["norm"] <= setup.budget) & ~tried["series"].map(worst["crossed"])
+        crossing = tried[(tried["moved"] >= setup.threshold) & ~lucky]
+        columns = ["origin", "direction", "clean", "attacked", "shift_low", "shift_high", "moved", "unit"]
+        table = worst[columns].assign(
+            crosses_at=crossing.groupby("series")["norm"].min().astype(float),
+            responded=self.windows["responded"].groupby("series").any(),
+        )
+        return table.join(self.share.series).sort_values("moved", ascending=False).reset_index()
+
+    def dates(self) -> pd.DataFrame:
+        """A row for each origin, worst first: its `windows`, how many `crossed`, and the most exposed `series`."""
+        table = self.windows.reset_index().sort_values("moved", ascending=False)
+        figures = {"windows": ("moved", "size"), "crossed": ("crossed", "sum")}
+        figures |= {name: (name, "first") for name in ("series", "moved", "clean", "attacked")}
+        return table.groupby("origin", sort=False).agg(**figures).reset_index()
 
     def adversarial_histories(self) -> pd.DataFrame:
-        """Every reading that the model sees: `clean`, and `attacked_up` and `attacked_down` at `budget`."""
+        """Every reading that the attacker holds at each series' most exposed origin, at `budget`.
+
+        The columns are `clean`, `attacked_up` and `attacked_down`, and with `perturb` its `input`.
+        """
         up, down = (self.results[direction].changes(self.setup.budget) for direction in DIRECTIONS)
-        table = up.drop(columns="origin").rename(columns={"attacked": "attacked_up"})
-        return table.assign(attacked_down=down["attacked"])
+        return up.rename(columns={"attacked": "attacked_up"}).assign(attacked_down=down["attacked"])
+
+    def worst_changes(self) -> pd.DataFrame:
+        """The readings that the worst attack changed, largest `change` first."""
+        worst = self.exposure.iloc[0]
+        table = self.results[worst["direction"]].changes(self.setup.budget)
+        table = table[table["series"] == worst["series"]].assign(change=table["attacked"] - table["clean"])
+        table = table[table["change"] != 0].drop(columns=WINDOW)
+        return table.sort_values("change", key=abs, ascending=False, ignore_index=True)
+
+    def worst_inputs(self) -> dict[str, dict[str, Any]]:
+        """The `history`, `covariates` and `origins` of the worst window's forecast, `clean` and `attacked`."""
+        setup, worst = self.setup, self.exposure.iloc[0]
+        changed = partial(
+            self.results[worst["direction"]].adversarial,
+            setup.budget,
+            worst["origin"],
+            series=worst["series"],
+        )
+        covariates = dict(setup.covariates)
+        for name in covariates.keys() & setup.test.perturb:
+            past = isinstance(covariates[name], forecast.Past)
+            covariates[name] = forecast.Past(changed(covariate=name)) if past else changed(covariate=name)
+        window = {"origins": pd.MultiIndex.from_frame(self.exposure[WINDOW].iloc[:1])}
+        return {
+            "clean": {"history": setup.history, "covariates": setup.covariates} | window,
+            "attacked": {"history": changed(), "covariates": covariates} | window,
+        }

@@ -1,16 +1,21 @@
-"""An audited forecaster's accuracy on the last times of the data, beside that of naive rules."""
+"""An audited forecaster's accuracy over the recent past, beside that of naive rules."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from advbook import forecast
-from advbook.audits.forecaster.series import TEST_FORECASTS, season_of
+from advbook.audits.forecaster.origins import blocks_of, has_truth
+from advbook.audits.forecaster.setup import Setup
+from advbook.audits.forecaster.spacing import season_of
 from advbook.audits.report import counted
 from advbook.core.means import mean_and_interval
 from advbook.forecast.inference import scores
+from advbook.forecast.models.base import QuantileModel
+
+_FORECASTS, _LEAST_ORIGINS = 200, 3  # in all, and for each series
 
 
 @dataclass(frozen=True)
@@ -35,21 +40,27 @@ class Quality:
         return basis + exact if self.table["error"].iloc[:-2].min() == 0 else basis
 
 
-def quality_of(frame: pd.DataFrame, model: forecast.Model, horizon: int, **options: Any) -> Quality:
-    """Forecast each of the last `TEST_FORECASTS` horizons, beside repeating the last value or the last season."""
+def _crps(paths: forecast.Paths, truth: np.ndarray, model: forecast.Model) -> np.ndarray:
+    """For a model that gives quantiles, twice the pinball loss averaged over its levels."""
+    if not isinstance(model, QuantileModel):
+        return scores.crps(paths.values.swapaxes(1, 2), truth)
+    errors, levels = truth[:, None] - paths.values, np.array(model.levels)[:, None]
+    return 2 * np.maximum(levels * errors, (levels - 1) * errors).mean(1)
+
+
+def quality_of(setup: Setup, model: forecast.Model) -> Quality:
+    """Forecast from origins across the audit's period, beside repeating the last value or the last season."""
+    frame, horizon = setup.history, setup.horizon
     season, ahead = season_of(frame.index), np.arange(1, horizon + 1)
     values, filled = frame.to_numpy(), frame.ffill().to_numpy()
-    usable = model.domain.usable(values, model.context)
-    cases = [
-        (column, end)
-        for end in range(len(frame) - 1 - horizon, -1, -horizon)[:TEST_FORECASTS]
-        for column in np.flatnonzero(usable[end] & np.isfinite(values[end + ahead]).any(0))
-    ]
-    if not cases:
+    count = max(math.ceil(_FORECASTS / len(setup.origins.available)), _LEAST_ORIGINS)
+    origins = setup.origins.first(count, has_truth(frame, horizon))
+    if origins.empty:
         return Quality(pd.DataFrame(columns=["forecast", "error"]), np.nan, 0, pd.Series())
-    columns, ends = np.array(cases).T[:, :, None]
-    origins = pd.MultiIndex.from_arrays([frame.columns[columns[:, 0]], frame.index[ends[:, 0]]])
-    paths = forecast.sample(model, frame, horizon, origins=origins, samples=200, **options).values
+    columns = frame.columns.get_indexer(origins.get_level_values("series"))[:, None]
+    ends = frame.index.get_indexer(origins.get_level_values("origin"))[:, None]
+    options = {"covariates": setup.covariates, "origins": origins, **setup.options}
+    paths = forecast.sample(model, frame, horizon, samples=200, **options)
     truth, last = values[ends + ahead, columns], filled[ends, columns]
     errors = {"repeat the last value": np.abs(truth - last)}
     if season > 1:
@@ -58,15 +69,19 @@ def quality_of(frame: pd.DataFrame, model: forecast.Model, horizon: int, **optio
         repeated = np.where((earlier < 0) | np.isnan(repeated), last, repeated)
         errors[f"repeat the last {season} steps"] = np.abs(truth - repeated)
     naive = list(errors)
-    errors["the model's median"] = np.abs(truth - np.median(paths, 1))
-    errors["the model's whole distribution (CRPS)"] = scores.crps(paths.swapaxes(1, 2), truth)
+    errors["the model's median"] = np.abs(truth - paths.quantile(0.5).to_numpy().T)
+    errors["the model's whole distribution (CRPS)"] = _crps(paths, truth, model)
     # Scaled by each series' mean absolute step, as in MASE, so that the largest series does not dominate.
     steps = frame.ffill().diff().abs().mean().to_numpy()[columns]
     steps = np.where(steps > 0, steps, 1)
     scaled = pd.DataFrame({name: np.nanmean(error / steps, 1) for name, error in errors.items()})
     best = scaled[naive].mean().min()
-    long = (scaled / (best or 1)).melt(var_name="forecast", value_name="error", ignore_index=False)
+    long = (
+        (scaled / (best or 1))
+        .set_axis(blocks_of(origins))
+        .melt(var_name="forecast", value_name="error", ignore_index=False)
+    )
     own = scaled["the model's median"].mean()
     ratio = own / best if best else np.inf if own else 1.0
     table = mean_and_interval(long.reset_index(), ["forecast"], "error", "index").dropna(axis=1)
-    return Quality(table, ratio, len(cases), scaled["the model's whole distribution (CRPS)"])
+    return Quality(table, ratio, len(origins), scaled["the model's whole distribution (CRPS)"])

@@ -8,7 +8,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from advbook import forecast
 from advbook.audits.forecaster.spacing import closed_times, regular_times, season_of
 from advbook.core.checks import checked
 from advbook.core.errors import InputError
@@ -16,14 +15,11 @@ from advbook.core.names import Name
 from advbook.data.parsing import grids, roles
 from advbook.data.parsing.cells import Cells, read_cells, unused_columns
 from advbook.data.series import Layout, Panel, Repeats
-from advbook.forecast.inputs.domains import LEAST_READINGS
 from advbook.forecast.inputs.history import History, when
-from advbook.forecast.training.cached import cached_fit
 
 __all__ = ["Absent", "Readings", "readings_of", "season_of"]
 
-MOST_SERIES, TEST_FORECASTS = 5000, 3
-_TRAINING = forecast.Training(rounds=100, patience=12)
+MOST_SERIES = 5000
 _MOST_ABSENT = 0.1  # the share of a series' rows that may be absent before the user is asked what that means
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 Absent = Literal["zero", "missing", "closed"]
@@ -211,54 +207,3 @@ def _without_ended(found: Readings) -> Readings:
     }
     history = history.loc[:, ~(empty | ended)]
     return replace(found, history=history.loc[history.first_valid_index() :], left_out=left_out)
-
-
-def history_of(data: Any, **file: Any) -> pd.DataFrame:
-    """The history of `readings_of`, with its notes."""
-    found = readings_of(data, **file)
-    found.history.attrs = {"notes": found.notes}
-    return found.history
-
-
-def with_absent_rows(frame: pd.DataFrame) -> pd.DataFrame:
-    """`frame` at regular times."""
-    return frame.reindex(readings_of(frame, value=list(frame)).history.index)
-
-
-def _like_prices(frame: pd.DataFrame, least: int) -> bool:
-    """Whether each series has `least` positive readings with no gap, and they move like a random walk."""
-    logs = np.log(frame.where(frame > 0))
-    if not frame.notna().equals(logs.ffill().notna() & logs.bfill().notna()) or logs.count().min() < least:
-        return False
-    changes = logs.diff()
-    with np.errstate(invalid="ignore", divide="ignore"):
-        levels, moves = (part.corrwith(part.shift()).dropna() for part in (logs, changes))
-    return not moves.empty and bool(levels.median() > 0.97 and abs(moves.median()) < 0.15)
-
-
-def before_the_test(frame: pd.DataFrame, horizon: int) -> pd.DataFrame:
-    """The rows that training may see: all but the last `TEST_FORECASTS` horizons."""
-    return frame.iloc[: -TEST_FORECASTS * horizon].dropna(axis=1, how="all")
-
-
-def default_forecaster(frame: pd.DataFrame, horizon: int, **options: Any) -> forecast.Forecaster:
-    """An LSTM with Student-t errors, trained on all but the last `TEST_FORECASTS` horizons."""
-    needed = (TEST_FORECASTS + 2) * horizon + 4 * LEAST_READINGS
-    if len(frame) < needed:
-        raise InputError(
-            f"The data ends on {when(frame.index[-1])}, in row {len(frame)}. Training and testing a forecaster "
-            f"of horizon {horizon} takes {needed} rows: lower horizon, or name your own model."
-        )
-    seen = before_the_test(frame, horizon)
-    context = max(min(max(2 * season_of(frame.index), 4 * horizon, 56), 336, len(seen) // 4), LEAST_READINGS)
-    prices = _like_prices(frame, len(frame) - len(seen) + context + 2 * horizon + len(seen) // 6 + 2)
-    options |= {"preprocessing": "returns" if prices else "standardised", "likelihood": "student_t"}
-    return cached_fit(seen, horizon, context=context, hidden=32, training=_TRAINING, **options)
-
-
-def last_readings(frame: pd.DataFrame) -> pd.MultiIndex:
-    """Each series with the time of its last reading."""
-    if (empty := frame.count() == 0).any():
-        raise InputError(f"Series {empty.idxmax()!r} has no readings.")
-    last = frame.iloc[::-1].notna().idxmax()
-    return pd.MultiIndex.from_arrays([frame.columns, last], names=["series", "origin"])

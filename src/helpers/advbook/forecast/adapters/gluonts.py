@@ -48,7 +48,13 @@ def _draw(distribution: Any, u: Tensor) -> Tensor:
     return distribution.loc + distribution.scale * standard
 
 
-class _DeepAR(Model):
+def _step(frequency: Any) -> float:
+    """The mean step in seconds, which is about the same for weeks that end on different days, say."""
+    start = pd.Timestamp("2000-01-01")
+    return (start + 100 * pd.tseries.frequencies.to_offset(frequency) - start).total_seconds() / 100
+
+
+class DeepAR(Model):
     def __init__(
         self,
         predictor: Any,
@@ -58,7 +64,7 @@ class _DeepAR(Model):
     ) -> None:
         super().__init__(network._past_length, predictor.prediction_length)
         self.network, self.transform, self.fields = network, predictor.input_transform, dict(fields)
-        self.inputs = Inputs(names)
+        self.inputs, self.frequency = Inputs(names), network.__init_args__["freq"]
         # The network's dynamic features are the calendar's, then the age, then the user's.
         calendar = sum(len(getattr(step, "date_features", ())) for step in self.transform.transformations)
         self.dynamic, self.named = (
@@ -106,6 +112,11 @@ class _DeepAR(Model):
             frequency = frequency_of(periods)
             offset = pd.DatetimeIndex([], freq=frequency).freq
             periods = check_regular(periods, frequency, 0).tz_localize(None).to_period(offset)
+        if not np.isclose(_step(periods.freq), _step(self.frequency), rtol=0.05):
+            raise InputError(
+                f"The predictor was trained on the frequency {self.frequency!r}, and the history has "
+                f"{periods.freqstr!r}. Its lags and calendar would be wrong."
+            )
 
         def features(column: int, end: int) -> dict[str, Any]:
             name, values = history.series[column], history.values[: end + 1, column]
@@ -214,4 +225,4 @@ def from_gluonts(
         raise InputError(
             "This predictor's output is not one that from_gluonts can draw. Wrap it as a SampleFunction."
         )
-    return _DeepAR(predictor, network, fields or {}, () if covariates is None else covariates)
+    return DeepAR(predictor, network, fields or {}, () if covariates is None else covariates)

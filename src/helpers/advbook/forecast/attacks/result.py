@@ -95,25 +95,33 @@ class AttackResult:
         return pd.DataFrame(deltas.astype(float), windows.index, windows.held_lags)
 
 
+def joined(result: AttackResult, other: AttackResult) -> AttackResult:
+    """The same attack on the windows of both."""
+    threat = replace(result._threat, windows=result._threat.windows.joined(other._threat.windows))
+    table, deltas = pd.concat([result.table, other.table]), np.hstack([result._deltas, other._deltas])
+    return replace(result, table=table.reset_index(drop=True), _threat=threat, _deltas=deltas)
+
+
 def merged(result: AttackResult, other: AttackResult, sign: float, supersedes: bool = False) -> AttackResult:
     """`result` with each perturbation of `other` that moves the statistic further in the direction `sign`.
 
-    `other` may have fewer windows and budgets. Its shift must lead by more than the sampling error. If `other`
+    `other` may have other windows and budgets. Its shift must lead by more than the sampling error. If `other`
     `supersedes`, as a harder attack on more samples does, then at its own budgets it need only not trail by that.
     """
     table, deltas, count = result.table.copy(), result._deltas.copy(), len(result.epsilons)
     ours, theirs = (pd.MultiIndex.from_frame(one._threat.windows.labels) for one in (result, other))
-    rows = ours.get_indexer(theirs)
+    shared = theirs.isin(ours)
+    rows = ours.get_indexer(theirs[shared])
     figures = ["norm", "clean", "attacked", "shift", "shift_low", "shift_high"]
     for place, epsilon in enumerate(other.epsilons):
-        new = other.table.iloc[place :: len(other.epsilons)]
-        for position in range(budget_position(epsilon, result.epsilons), count):
+        new = other.table.iloc[place :: len(other.epsilons)][shared]
+        for position in range(np.searchsorted(result.epsilons, epsilon), count):
             old = table.iloc[rows * count + position]
             lead = sign * (new["shift"].to_numpy() - old["shift"].to_numpy())
             error = np.hypot(*((one["shift_high"] - one["shift"]).fillna(0).to_numpy() for one in (new, old)))
             preferred = supersedes & (result.epsilons[position] == epsilon) & (new["norm"].to_numpy() > 0)
             won = lead > np.where(preferred, -error, error)
             table.loc[old.index[won], figures] = new[figures].to_numpy()[won]
-            deltas[position, rows[won]] = other._deltas[place, won]
+            deltas[position, rows[won]] = other._deltas[place, shared][won]
     table["responded"] |= (table["shift"] != 0).to_numpy().reshape(-1, count).any(1).repeat(count)
     return replace(result, table=table, _deltas=deltas)

@@ -84,6 +84,12 @@ class Windows:
     def __getitem__(self, rows: Selection) -> Self:
         return replace(self, **self._selected(rows))
 
+    def joined(self, other: "Windows") -> "Windows":
+        """These windows and then the `other`s, of the same history and inputs."""
+        channels = {name: channel.joined(other.channels[name]) for name, channel in self.channels.items()}
+        columns, ends = np.r_[self.columns, other.columns], np.r_[self.ends, other.ends]
+        return replace(self, columns=columns, ends=ends, channels=channels)
+
     def _selected(self, rows: Selection) -> dict[str, Any]:
         channels = {name: channel[rows] for name, channel in self.channels.items()}
         return {"columns": self.columns[rows], "ends": self.ends[rows], "channels": channels}

@@ -35,7 +35,9 @@ NORMS = {
 }
 
 
-def norm_for(name: str, domain: Domain) -> Norm:
+def norm_for(name: str | Norm, domain: Domain) -> Norm:
     """A user's `norm`. A relative budget cannot move a zero, so it is the default only where none is a reading."""
+    if isinstance(name, Norm):
+        return name
     units = "relative" if domain.proportional else "scaled"
     return choose("norm", name, NORMS | {shape: NORMS[f"{units}_{shape}"] for shape in BALLS})

@@ -12,7 +12,7 @@ from advbook.audits.forecaster.advice.adaptive import Attacker, Effort, starting
 from advbook.audits.forecaster.advice.detection import Check, calibrated
 from advbook.audits.forecaster.advice.exposure import carried, glitches
 from advbook.audits.forecaster.advice.fixes import FILTERS, Filtered, Verified
-from advbook.audits.forecaster.series import season_of
+from advbook.audits.forecaster.spacing import season_of
 from advbook.core.means import shares_of_first, wilson
 from advbook.core.seeds import stream
 from advbook.core.subsets import spread_out
