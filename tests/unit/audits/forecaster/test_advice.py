@@ -42,7 +42,7 @@ def advised(model, budget=1, norm="absolute_l2", history=HISTORY, ends=ENDS, **o
     results = {
         way: forecast.attack(model, history, TOTAL, direction=way, **options) for way in ("up", "down")
     }
-    return advise(model, TOTAL, results, budget=budget, size=7, threshold=0.5)
+    return advise(model, TOTAL, results, budget=budget, size=7, threshold=0.5, method=options["method"])
 
 
 def moved(table):
@@ -169,6 +169,12 @@ def test_the_check_keeps_its_false_alarms_on_new_data_and_sees_through_a_cycle()
     )
     spike = 8.0 * torch.eye(CONTEXT)[-1] * present  # far within the cycle's range
     assert check.alarms(spike.double())[present[:, -1]].double().mean() > 0.9
+
+
+def test_a_context_longer_than_the_data_still_gets_a_check():
+    check, clean = calibrated(Windows.of(HISTORY, None, 300, NUMBERS_WITH_GAPS), 7)
+    assert len(clean) == 200 and clean.mean() <= 0.01
+    assert check.alarms(10 * torch.eye(300).double()[[-1, -150]]).all()
 
 
 def test_covariates_are_named_and_whole_ticks_stay_under_the_check():

@@ -122,6 +122,8 @@ def calibrated(windows: Windows, season: int) -> tuple[Check | None, pd.Series]:
     _, first, series = np.unique(windows.columns, return_index=True, return_inverse=True)
     stop, inputs = windows.ends.max() + 1, [windows.input(name) for name in windows.held]
     start = max(min(windows.ends.min(), stop - _ORIGINS) - windows.context - season - 1, 0)
+    # A model that takes gaps may read further back than the data goes.
+    skipped = min(windows.context - 1, (stop - start) // 2 if windows.domain.gaps else stop)
     fits, scores = [], []
     for one in inputs:
         values = one.history.values[start : stop + one.ahead, one.columns[first]]
@@ -130,7 +132,9 @@ def calibrated(windows: Windows, season: int) -> tuple[Check | None, pd.Series]:
         )
         sizes = pd.DataFrame(np.abs(fits[-1].residuals))
         for length in (1, min(_RECENT, one.width), one.width):
-            scores.append(sizes.rolling(length, min_periods=1).max().to_numpy()[one.width - 1 :].ravel())
+            scores.append(
+                sizes.rolling(length, min_periods=1).max().to_numpy()[skipped + one.ahead :].ravel()
+            )
     table = np.stack(scores, 1)
     table = np.nan_to_num(table[~np.isnan(table[:, ::3]).all(1)])
     if len(table) < LEAST_WINDOWS:

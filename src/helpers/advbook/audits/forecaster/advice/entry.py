@@ -21,7 +21,7 @@ from advbook.forecast.models.base import frozen
 OWN = Effort(windows=32, glitches=32, steps=30, queries=0, pursued=0)
 PRETRAINED = Effort(windows=8, glitches=8, steps=12, queries=0, pursued=0.8)
 WRAPPED = Effort(windows=8, glitches=256, steps=24, queries=100, pursued=0.5)
-BY_QUERIES = Effort(windows=8, glitches=512, steps=0, queries=200, pursued=0.5)
+BY_QUERIES = Effort(windows=8, glitches=512, steps=0, queries=400, pursued=0.5)
 _PRETRAINED_FLOATS, _LEAST_WINDOWS = 2**21, 3  # a larger network or a longer context gets fewer windows
 
 
