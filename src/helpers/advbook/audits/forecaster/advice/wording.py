@@ -87,7 +87,7 @@ def _fixes(table: pd.DataFrame, words: Words) -> str:
         f"instead of {words(none['moved'])}, {_cost(best['error'])}."
     )
     if best["crossed"]:
-        text += f" Even so, {_whole(best['crossed'])} of the windows reach the threshold."
+        text += f" Even so, {percent(best['crossed'], 2)} of the windows reach the threshold."
     # Readings cannot always be verified, and a filter is not always wanted.
     other_kind = helping[helping["fix"].isin(FILTERS) != (best["fix"] in FILTERS)]
     for other in other_kind.head(1).itertuples():
@@ -99,7 +99,7 @@ def _detection(table: pd.DataFrame, check: dict, words: Words) -> str:
     if table.empty:
         return "The data is too short to say whether a residual check would notice an attack."
     subject = f"A residual check with {percent(FALSE_ALARMS)} false alarms"
-    caught = f"catches {_whole(check['caught']) if check['caught'] else 'none'} of the attacks"
+    caught = f"catches {percent(check['caught'], 2) if check['caught'] else 'none'} of the attacks"
     if not check["attacks"]:
         caught = "already objects to each of these windows"
     if not (moved := table["moved"].iloc[1]):
