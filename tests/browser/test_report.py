@@ -44,6 +44,8 @@ def report(request, chromium, tmp_path_factory):
     if kind == "classifier":
         table["y"], given["target"] = (table.sum(axis=1) > 15e6).astype(int), "y"
         table = table.set_index("y")
+    else:
+        given |= {"origins": "2", "queries": "10"}
     table.to_csv(folder / "data.csv", index_label=table.index.name or "step")
     (folder / "mine.py").write_text(MODELS)
     with contextlib.chdir(folder), pytest.raises(SystemExit) as stop:

@@ -70,16 +70,19 @@ def _prepare(table: Tag) -> None:
             [heading.text.replace("\N{ZERO WIDTH SPACE}", " "), *(cell.text for cell in cells)]
         ).split()
         longest = max(map(len, words), default=0)
-        letters += min(longest, _LONG_WORD) + 2
+        fullest = max((len(cell.text) for cell in cells), default=0)
+        letters += min(max(longest, fullest // 2), _LONG_WORD) + 2
         kinds = {
             "words": any(cell.text[:1].isalpha() for cell in cells),
-            "long": any(len(cell.text) > _LONG_CELL for cell in cells),
+            "long": fullest > _LONG_CELL,
             "breakable": longest > _LONG_WORD,
         }
         for cell in heading, *cells:
             cell["class"] = " ".join(kind for kind, holds in kinds.items() if holds)
         for cell in cells:
             cell["data-heading"] = heading.text
+            if fullest <= min(longest, _LONG_WORD):  # a date would break at its hyphens
+                cell["class"] = f"{cell['class']} whole"
             if len(cell.text) > _LONGEST_CELL:
                 cell.string = cell.text[:_LONGEST_CELL] + "…"
     wide = letters > _PHONE or any(len(cell.text) > 2 * _PHONE for cell in table("td"))
