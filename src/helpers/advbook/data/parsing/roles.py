@@ -91,7 +91,6 @@ def series_columns(rest: pd.DataFrame, times: pd.Series, others: int) -> list[st
     if not times.duplicated().any() and others != 2:
         return []
     words = [name for name in rest if not _is_numeric(rest[name]) and not _is_flag(rest[name])]
-    words = [name for name in words if len(words) == 1 or (as_text(rest[name]) != "").all()] or words
     if len(words) > 1:
         raise InputError(f"Set series to the columns that name a series, among {', '.join(words[:30])}.")
     return words
