@@ -6,7 +6,8 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 from advbook import forecast
-from advbook.audits.forecaster.series import readings_of, season_of
+from advbook.audits.forecaster.series import readings_of
+from advbook.audits.forecaster.spacing import season_of
 from advbook.core.errors import InputError
 
 DAYS = pd.date_range("2022-01-03", periods=140)
@@ -125,8 +126,8 @@ def test_a_flag_among_the_columns_raises_a_question(read):
     frame = wide(names=["sold", "heat"]).assign(promo=1 * (DAYS.day % 9 == 0))
     with pytest.raises(InputError, match=r"'promo' has only 0 and 1.* Set value"):
         read(frame)
-    found = read(frame, value="sold", covariates=["promo", "heat"])
-    assert (list(found.history), list(found.covariates)) == (["sold"], ["promo", "heat"])
+    found = read(frame, value="sold", covariates=["Promo", "heat"])
+    assert (list(found.history), list(found.covariates)) == (["sold"], ["Promo", "heat"])
 
 
 def test_a_long_table_s_covariate_is_shared_or_each_series_own(read):

@@ -8,7 +8,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from advbook.audits.forecaster.spacing import closed_times, regular_times, season_of
+from advbook.audits.forecaster.spacing import closed_times, regular_times
 from advbook.core.checks import checked
 from advbook.core.errors import InputError
 from advbook.core.names import Name
@@ -16,8 +16,6 @@ from advbook.data.parsing import grids, roles
 from advbook.data.parsing.cells import Cells, read_cells, unused_columns
 from advbook.data.series import Layout, Panel, Repeats
 from advbook.forecast.inputs.history import History, when
-
-__all__ = ["Absent", "Readings", "readings_of", "season_of"]
 
 MOST_SERIES = 5000
 _MOST_ABSENT = 0.1  # the share of a series' rows that may be absent before the user is asked what that means
@@ -86,7 +84,9 @@ def readings_of(
     if (count := panel.history.shape[1]) > MOST_SERIES:
         raise InputError(f"The data has {count:,} series, and the limit is {MOST_SERIES:,}.")
     found = _on_regular_times(_by_month(panel), absent)
-    return _without_ended(replace(found, covariates=found.covariates | given))
+    if isinstance(named, list | tuple) and len(named) == len(found.covariates):  # as a model spells them
+        given = dict(zip(named, found.covariates.values(), strict=True))
+    return _without_ended(replace(found, covariates=given or found.covariates))
 
 
 def _is_times_by_series(frame: pd.DataFrame, value: object) -> bool:
