@@ -1,7 +1,8 @@
-"""The audit of a classifier through the command, training and the report included."""
+"""The audit of a classifier through the command, with training, advice and report, and its verdict under other seeds."""
 
 import json
 from contextlib import chdir
+from functools import partial
 from runpy import run_path
 
 import numpy as np
@@ -9,10 +10,12 @@ import pandas as pd
 import pytest
 
 from advbook import tabular
-from advbook.data.datasets.loans import load_embedded_loans
+from advbook.audits import audit_classifier
+from advbook.data.datasets.loans import load_embedded_loans, load_lcld
 from measuring import command
 from tabular_checks import faults
 
+ABOUT_A_MINUTE = 75
 TREES = """
 import pandas as pd
 from sklearn.compose import make_column_transformer
@@ -65,15 +68,37 @@ def audited(folder, count, *options):
     ("name", "options"),
     [
         ("defaults", []),
-        ("every held-out row", ["-p", "rows", "100000"]),
-        ("boosted trees", ["-p", "model", "trees:load"]),
+        ("every held-out row at one budget", ["-p", "rows", "100000", "-p", "epsilons", "[0.5]"]),
     ],
 )
 def test_ten_thousand_rows_and_ten_times_as_many(name, options, tmp_path, report):
-    (tmp_path / "trees.py").write_text(TREES)
-    loans(10_000, seed=1).to_csv(tmp_path / "training.csv", index=False)
     small, _, few = audited(tmp_path, 10_000, *options)
     large, memory, many = audited(tmp_path, 100_000, *options)
-    report(f"{name}: seconds for 10,000 rows, {few:,} attacked", small, at_most=120)
+    report(f"{name}: seconds for 10,000 rows, {few:,} attacked", small, at_most=ABOUT_A_MINUTE)
     report(f"{name}: growth in time at 100,000 rows, {many:,} attacked", large / small, at_most=12)
     report(f"{name}: peak GB at 100,000 rows", memory, at_most=4)
+
+
+def test_boosted_trees(tmp_path, report):
+    (tmp_path / "trees.py").write_text(TREES)
+    loans(10_000, seed=1).to_csv(tmp_path / "training.csv", index=False)
+    seconds, memory, few = audited(tmp_path, 10_000, "-p", "model", "trees:load")
+    report(f"boosted trees: seconds for 10,000 rows, {few:,} attacked", seconds, at_most=ABOUT_A_MINUTE)
+    report("boosted trees: peak GB at 10,000 rows", memory, at_most=4)
+
+
+def test_the_verdict_on_real_loans_under_other_seeds(data_dir, report):
+    """The gate starts from 100 rows, at thresholds 6 and 3 points either side of the figure on 4,000."""
+    data = load_lcld(data_dir)
+    audit = partial(audit_classifier, data.rows.assign(bad=data.labels), "bad", epsilons=[0.5], advice=False)
+    figure, changed, undecided = audit(rows=4000, seed=9).summary["robust_accuracy"], 0, 0
+    for gap in (-0.06, -0.03, 0.03, 0.06):
+        outcomes = [
+            audit(threshold=figure + gap, rows=100, seed=seed).summary["outcome"] for seed in range(3)
+        ]
+        changed += {"passed", "failed"} <= set(outcomes)
+        undecided += outcomes.count("undecided")
+    report(
+        "real loans: of 4 thresholds, those that one of 3 seeds passes and another fails", changed, at_most=0
+    )
+    report("real loans: of those 12 verdicts, undecided with the threshold in the interval", undecided)

@@ -183,8 +183,8 @@ def _basis(found: Findings) -> str:
         text += f" It answers “{found.classes[1]}” where that class has a probability of at least {number(cutoff, 6)}."
     if invalid:
         text += (
-            f" The audit left out {invalid:,} of the {len(dataset.rows):,} rows, for breaking the schema or having a value "
-            f"that the model does not know: {commonest_fault(found.violations)}"
+            f" The audit left out {invalid:,} of the {len(dataset.rows):,} rows, for breaking the schema or "
+            f"having a value that the model does not know: {commonest_fault(found.violations)}"
         )
     if dataset.draft:
         text += " The schema is a draft in which every feature may change and no rule binds: edit it, and run again."

@@ -56,10 +56,14 @@ class Advice:
 
     def _fixed(self) -> str:
         if self.fixes.empty:
-            return ""
+            return (
+                "No cheap fix applies, short of verifying every feature."
+                if self.exposure["share"].any()
+                else ""
+            )
         helping = self.fixes[self.fixes["low"] > 0]
         if helping.empty:
-            tried = listed([_name(line) for line in self.fixes.itertuples()])
+            tried = "; ".join(_name(line) for line in self.fixes.itertuples())
             return f"No cheap fix clearly helps against an attacker who knows it. Tried: {tried}."
         figure = "the share of decisions that stand" if self.of_decisions else "robust accuracy"
         items = [f"{_name(line)} (+{points(line.gain)}, {_cost(line)})" for line in helping.itertuples()]
