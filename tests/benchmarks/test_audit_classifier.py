@@ -1,4 +1,4 @@
-"""The audit of a classifier through the command, with training, advice and report, and its verdict under other seeds."""
+"""The audit of a classifier through the command, with training, advice and report, and under other seeds."""
 
 import json
 from contextlib import chdir

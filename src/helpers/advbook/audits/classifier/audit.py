@@ -135,7 +135,7 @@ def audit_classifier(
     ignore = ",".join(ignore) if isinstance(ignore, list) else ignore
     needs_target = not direction or model is None or bool(kinds) or only_class is not None
     read = partial(dataset_of, data, target, ignore=ignore, needs_target=needs_target, **file)
-    dataset = _example() if data is None else read(schema, model)
+    dataset = _example() if data is None else read(schema=schema, model=model)
     if dataset.draft:
         draft, schema_name = dataset.draft.within_reach(dataset.rows, BUDGET), "drafted"
         dataset = replace(dataset, schema=draft.schema, draft=draft)
@@ -151,7 +151,7 @@ def audit_classifier(
         trials, shorter = {name: trial}, replace(plan, epsilons=[x for x in epsilons if x < budget])
         for other, one in others:
             try:
-                trials[other], _ = _trial(stack, one, read(dataset.schema, one), order, shorter)
+                trials[other], _ = _trial(stack, one, read(schema=dataset.schema, model=one), order, shorter)
             except InputError as error:
                 raise InputError(f"With the model {other}: {error}") from error
         compared = [rivals.Rival(other, trials[other]) for other, _ in others] + earlier

@@ -105,7 +105,7 @@ def as_known(model: Any, rows: pd.DataFrame) -> tuple[pd.DataFrame, pd.Series]:
 
 def without_unknown(model: Any, rows: pd.DataFrame, schema: Schema) -> tuple[Schema, list[str]]:
     """`schema` without the values that the model does not know, so that their rows are invalid, and notes on that."""
-    order, document, notes = columns_read(model, rows) or list(rows), schema.to_dict(), []
+    order, document, notes = columns_read(model, rows) or list(rows), schema.to_dict(), list[str]()
     if not set(order) <= set(rows):
         return schema, notes
     for name, coding in codings_of(model, rows[order], schema.features).items():

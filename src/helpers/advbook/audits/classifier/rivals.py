@@ -33,7 +33,9 @@ class Rival:
 
     def rows_needed(self, trial: Trial) -> int:
         """How many of `trial`'s rows include those of the report, up to twice as many as it had."""
-        shared = [] if self.outcomes is None else np.flatnonzero(trial.labels.index.isin(self.outcomes.index))
+        if self.outcomes is None:
+            return 0
+        shared = np.flatnonzero(trial.labels.index.isin(self.outcomes.index))
         return min(int(shared[-1]) + 1, 2 * len(shared)) if len(shared) else 0
 
 

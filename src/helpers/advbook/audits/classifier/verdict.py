@@ -107,7 +107,8 @@ def _gate(found: Findings) -> str:
 
 def _compared(found: Findings, one: Comparison) -> str:
     lead, sign = one.lead, -1 if found.plan.direction else 1
-    ours, theirs = apart(*(1 - x if sign < 0 else x for x in (lead.mean, lead.other)), percent)
+    new, old = (1 - share if sign < 0 else share for share in (lead.mean, lead.other))
+    ours, theirs = apart(new, old, percent)
     low, high = (number(100 * end, 2) for end in sorted([sign * lead.low, sign * lead.high]))
     text = (
         f"On the same {counted(lead.pairs, 'row')}"
