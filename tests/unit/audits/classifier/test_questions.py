@@ -136,6 +136,10 @@ def test_a_summary_of_the_first_format_is_compared_unpaired():
     found = run(baseline=summary | {"only_class": None, "robust_accuracy": 0.9, "low": 0.87, "high": 0.92})
     assert found.passed is False and found.summary["comparison"][0]["pairs"] == 0
     assert "Unpaired" in found.verdict
+    model = linear()
+    model.feature_names_in_ = list("abc")
+    with pytest.raises(InputError, match="does not record its schema"):
+        run(model, schema=None, baseline=summary)
 
 
 def test_the_advice_agrees_with_closed_forms():

@@ -85,6 +85,11 @@ def earlier(baseline: Baseline, dataset: Dataset, plan: Plan) -> Rival:
     if value_key(before) != value_key(plan.only_class):
         baseline.require(only_class=plan.only_class)
     if (schema := schema_of(baseline)) is None:
+        if dataset.draft:
+            raise InputError(
+                f"baseline {baseline.name} (format 1) does not record its schema, and a new draft would give the "
+                "budget other units. Set schema to the file that it used, or to the schema.yml that it drafted."
+            )
         share, low, high = (
             check(f"baseline's {x}", baseline[x], Share) for x in ("robust_accuracy", "low", "high")
         )
