@@ -67,7 +67,7 @@ class ForecasterAudit(Audit, Findings):
         setups: Mapping[str, Setup],
         readings: Readings,
         data: object,
-        earlier: Mapping[str, pd.DataFrame],
+        earlier: dict[str, pd.DataFrame],
         defences: list[str],
         sigma: float | None,
         advice: bool,
@@ -167,13 +167,13 @@ def _names(parameter: str, given: Names) -> list[str] | None:
 def _read(data: Any, models: Iterable[forecast.Model], covariates: Any, **file: Any) -> Readings:
     """The readings, with the `covariates` that were asked for, or else those that the `models` read.
 
-    The model that is trained here reads every other column that has no gaps.
+    Unless `value` picks the columns, the model that is trained here reads every other one that has no gaps.
     """
     reads = [model.inputs.covariates for model in models]
     if covariates is not None and reads and all(names == () for names in reads):
         raise InputError("covariates is set, and the model reads none. Leave covariates unset.")
     named = list(dict.fromkeys(name for names in reads for name in names or ()))
-    if covariates is not None or reads:
+    if covariates is not None or reads or file["value"]:
         found = readings_of(data, covariates=named or None if covariates is None else covariates, **file)
         if absent := [name for name in named if name not in found.covariates]:
             raise InputError(f"covariates lacks {absent[0]!r}, which the model reads.")

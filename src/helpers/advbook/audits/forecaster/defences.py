@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -88,9 +89,12 @@ def _defended(setup: Setup, kinds: Sequence[str], sigma: float) -> dict[str, for
                 "Only a forecaster of forecast.fit or Chronos-Bolt can be trained further. For this "
                 "model, set defences to smoothing."
             )
+        trainable: Any = model  # either kind
         seen = before(setup.history, setup.origins.starts)
         for name, defence in trainings.items():
-            models[name] = forecast.harden(model, seen, defence, covariates=setup.covariates, **setup.options)
+            models[name] = forecast.harden(
+                trainable, seen, defence, covariates=setup.covariates, **setup.options
+            )
     if "smoothing" in kinds:
         smoothed = comparison.smoothed(
             models, sigma if model.domain.proportional else sigma * _spreads(setup)

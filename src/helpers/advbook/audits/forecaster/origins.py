@@ -37,7 +37,7 @@ def starts_of(history: pd.DataFrame, horizon: int, since: Any = None) -> pd.Seri
         return pd.Series(len(times) - length - silent * (2 * silent > length), history.columns).clip(0)
     try:
         dated = isinstance(times, pd.DatetimeIndex)
-        time = pd.Timestamp(pd.to_datetime(str(since), format="ISO8601")) if dated else float(since)
+        time: Any = pd.to_datetime(str(since), format="ISO8601") if dated else float(since)
         start = int(times.searchsorted(time.tz_localize(times.tz) if dated and not time.tz else time))
     except (ValueError, TypeError):
         start = len(times)

@@ -134,8 +134,8 @@ def _sample(found: Findings) -> str:
         worst = next(share.over.itertuples())
         text += f" Series {worst.Index} crossed in {worst.crossed:,} of its {worst.windows:,}."
     low, high = (_against_threshold(found, end) for end in found.too_close)
-    close = f"near {low}" if low == high else f"from {low} to {high}"
-    return f"{text} A threshold {close} would be too close to call."
+    fails = f", and one under {low} fails" * (found.too_close[0] > 0)
+    return f"{text} On this sample a threshold over {high} passes{fails}."
 
 
 def _example(found: Findings) -> str:
@@ -146,7 +146,7 @@ def _example(found: Findings) -> str:
     )
     if changes.empty:
         return text
-    top = changes.iloc[0]
+    top = changes.astype(object).iloc[0]  # so that a step's number stays whole
     (before, after), (was, becomes) = (apart(one["clean"], one["attacked"]) for one in (top, worst))
     reading = f"the reading of {when(top['time'])}"
     if top.get("input", HISTORY) != HISTORY:

@@ -32,7 +32,11 @@ class ThreatModel:
 
     @classmethod
     def of(
-        cls, windows: Windows, norm: str, limits: Limits | None = None, device: torch.device | None = None
+        cls,
+        windows: Windows,
+        norm: str | Norm,
+        limits: Limits | None = None,
+        device: torch.device | None = None,
     ) -> "ThreatModel":
         """From a user's `norm` and `limits`, which must leave something to change."""
         check("limits", limits, Limits | None)
