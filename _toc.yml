@@ -18,6 +18,7 @@ parts:
       - file: book/manual/forecast_defences
       - file: book/manual/tabular
       - file: book/manual/tabular_defences
+      - file: book/manual/trees
       - file: book/manual/audit_forecaster
       - file: book/manual/advice
       - file: book/manual/audit_classifier

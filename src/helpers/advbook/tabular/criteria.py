@@ -1,9 +1,11 @@
 """When a row counts as broken, and how far the model's scores are from that."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -33,6 +35,15 @@ class Criterion(ABC):
     def margins(self, scores: Tensor) -> Tensor:
         """Each row's margin to its nearest goal."""
         return self.goal_margins(scores).amin(1)
+
+    def affine_margins(self, scores: Tensor) -> Iterator[tuple[np.ndarray, float]]:
+        """One row's margin to each goal as `factors @ scores + offset`, from the goal that is nearest at `scores`."""
+        zeros = torch.zeros_like(scores, requires_grad=True)
+        with torch.enable_grad():
+            offsets = self.goal_margins(zeros)[0].unbind()
+        for goal in self.goal_margins(scores)[0].argsort(stable=True).tolist():
+            (factors,) = torch.autograd.grad(offsets[goal], zeros, retain_graph=True)
+            yield factors[0].cpu().numpy(), offsets[goal].item()
 
     def loss(self, scores: Tensor) -> Tensor:
         """What the published gradient attacks maximise, for each row."""

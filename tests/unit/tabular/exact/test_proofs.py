@@ -336,11 +336,6 @@ def test_every_solve_has_the_presolve_off(stages, monkeypatch):
     assert set(settings) == {"off"}
 
 
-class Trees:
-    def predict_proba(self, rows):
-        return np.tile([0.9, 0.1], (len(rows), 1))
-
-
 class Counter(nn.Module):
     def __init__(self):
         super().__init__()
@@ -387,7 +382,6 @@ def rebinding(x):
         (lambda x: x[:, 0] - 2 + 9 * (len(x) > 1) * (x.sum(1) - 0.39).relu(), "something other"),
         (lambda x: x[:, :1].expand(-1, 2001).relu().sum(1) - 2, "2,001 units"),
         (lambda x: x[:, 0] - 2 - 5 * (len(x) == 1), "something other"),
-        (Trees(), "predict_proba"),
     ],
 )
 def test_other_models_are_refused(model, cause):

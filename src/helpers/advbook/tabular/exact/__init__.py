@@ -1,1 +1,1 @@
-"""The exact answer for ReLU networks under an L-infinity budget, as a mixed-integer program."""
+"""The exact answer for ReLU networks and tree ensembles, as a mixed-integer program."""

@@ -1,7 +1,7 @@
 """The solver as a method of attack that can also prove that there is nothing to find."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from typing import ClassVar
@@ -10,7 +10,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from advbook.tabular.criteria import Criterion
 from advbook.tabular.exact import bounds
 from advbook.tabular.exact.network import Network, check_agreement, filled, network_of, traced
 from advbook.tabular.exact.polish import polished
@@ -21,9 +20,8 @@ from advbook.tabular.exact.tracing import Trace
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.projection import Projector
-from advbook.tabular.search.state import ROUNDING, Method, Search
+from advbook.tabular.search.state import MARGIN, Method, Search
 
-MARGIN = 1e-4  # a proof keeps the criterion's margin above this: 100 times the solver's tolerance
 PROGRESS = 0.05  # bounds are narrowed again while a round closes this share of the gap to a proof
 CANDIDATES = 64  # of the polished points, this many are projected and submitted
 CHECKED = 256  # points of each row's box on which the network must agree with the classifier
@@ -48,7 +46,7 @@ class Exact:
             self.first.run(search)
         lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
         projector, (weights, biases) = Projector(lattice), network.head
-        lows, highs = _boxes(search, clean)
+        lows, highs = (clean.where(search.clean.isnan(), end) for end in search.box())
         for row in (~search.broken).nonzero()[:, 0].tolist():
             tolerance = MARGIN + rounding_error(trace, lows[row], highs[row])
             if tolerance == np.inf:
@@ -59,7 +57,7 @@ class Exact:
             deadline, criterion = time.monotonic() + self.seconds, search.criterion[[row]]
             logits = torch.from_numpy(network.logits(clean[[row]].cpu().numpy())).to(clean)
             offer, proved = partial(_offer, search, lattice, projector, row), []
-            for factors, offset in _affine_margins(criterion, logits):
+            for factors, offset in criterion.affine_margins(logits):
                 if not search.broken[row]:
                     room = tolerance * max(1, np.abs(factors).sum() / 2)  # it covers two logits' errors
                     bias = factors @ biases + offset - room
@@ -67,25 +65,6 @@ class Exact:
                     proved.append(query.proved(offer, deadline))
             search.safe[row] = all(proved) and not search.broken[row]
             search.update_bar(0)
-
-
-def _affine_margins(criterion: Criterion, logits: Tensor) -> Iterator[tuple[np.ndarray, float]]:
-    """One row's margin to each goal as `factors @ logits + offset`, from the goal that is nearest at `logits`."""
-    zeros = torch.zeros_like(logits, requires_grad=True)
-    with torch.enable_grad():
-        offsets = criterion.goal_margins(zeros)[0].unbind()
-    for goal in criterion.goal_margins(logits)[0].argsort(stable=True).tolist():
-        (factors,) = torch.autograd.grad(offsets[goal], zeros, retain_graph=True)
-        yield factors[0].cpu().numpy(), offsets[goal].item()
-
-
-def _boxes(search: Search, clean: Tensor) -> tuple[Tensor, Tensor]:
-    """For each row and encoded column, the least and the greatest value that the re-check would admit."""
-    layout, missing = search.layout, search.clean.isnan()
-    reach = search.radius * ROUNDING**2 * layout.scale * layout.mutable
-    low, high = (clean - reach).maximum(layout.low), (clean + reach).minimum(layout.high)
-    low, high = low.ceil().where(layout.whole, low), high.floor().where(layout.whole, high)
-    return clean.where(missing, low), clean.where(missing, high)
 
 
 def _test_points(search: Search, row: int, low: Tensor, high: Tensor) -> Tensor:
@@ -100,10 +79,10 @@ def _offer(search: Search, lattice: Lattice, projector: Projector, row: int, poi
     """Submit the solver's points, and the valid row nearest to each, since they may break a relaxed rule."""
     layout, owners = search.layout, torch.full((len(points),), row, device=search.clean.device)
     clean = search.clean[owners]
-    move = search.schema.change(torch.from_numpy(points).to(clean), clean)
+    given = torch.from_numpy(points).to(clean)
+    move = search.schema.change(given, clean)
     rounded = (clean + move.round().where(layout.whole, move * (1 - 1e-9))).clamp(layout.low, layout.high)
-    moves, _ = projector.project(lattice[owners], (move / layout.scale).float())
-    search.offer(owners.repeat(2), torch.cat([rounded, lattice[owners].points(moves)]))
+    search.offer(owners.repeat(2), torch.cat([rounded, projector.near(lattice[owners], given)]))
     return bool(search.broken[row])
 
 

@@ -64,8 +64,6 @@ def filled(victim: Victim, encoded: Tensor) -> Tensor:
 
 def traced(victim: Victim, row: Tensor) -> Trace:
     """The operations that the victim runs on a `filled` row, `(1, width)`."""
-    if victim.dtype is None:
-        raise NotReluError("is known only by its predict_proba")
     model = victim.classifier
     # A missing value never moves, so the solver is given its imputed value.
     function = (lambda x: model.network(model.scaled(x))) if _imputes(model) else model

@@ -45,6 +45,7 @@ class Program:
     def __init__(self) -> None:
         self.low, self.high, self.whole = [1.0], [1.0], [False]
         self.conditions: list[tuple[np.ndarray, float]] = []
+        self.blocks: list[tuple[sparse.coo_array, float]] = []  # of many conditions, with few terms in each
 
     def __len__(self) -> int:
         return len(self.low)
@@ -57,6 +58,32 @@ class Program:
         self.high.append(high)
         self.whole.append(whole and high - low <= MOST_STEPS)
         return Linear(np.arange(len(self)) == len(self) - 1)
+
+    def shares(self, count: int, whole: bool = False) -> np.ndarray:
+        """The positions of `count` new variables between 0 and 1."""
+        self.low += [0.0] * count
+        self.high += [1.0] * count
+        self.whole += [whole] * count
+        return np.arange(len(self) - count, len(self))
+
+    def block(self, weights: sparse.sparray, positions: np.ndarray, equal: bool = False) -> None:
+        """Each line of `weights`, on the variables at `positions`, is at most zero or else `equal` to it."""
+        weights = weights.tocoo()
+        entries = weights.data, (weights.row, positions[weights.col])
+        self.blocks.append(
+            (sparse.coo_array(entries, (weights.shape[0], len(self))), 0 if equal else -np.inf)
+        )
+
+    def matrix(self) -> tuple[sparse.csr_array, np.ndarray]:
+        """A line of weights for each condition, and the least that it may add up to. The most is zero."""
+        size = max(len(terms) for terms, _ in self.conditions)
+        blocks = [sparse.coo_array(np.stack([padded(terms, size) for terms, _ in self.conditions]))]
+        blocks += [block for block, _ in self.blocks]
+        lines = [
+            sparse.coo_array((block.data, block.coords), (block.shape[0], len(self))) for block in blocks
+        ]
+        lows = [[low for _, low in self.conditions], *([low] * block.shape[0] for block, low in self.blocks)]
+        return sparse.vstack(lines, "csr"), np.concatenate(lows)
 
     def extent(self, value: Linear) -> tuple[float, float]:
         """The least and the greatest `value` within the variables' bounds."""
@@ -99,18 +126,17 @@ class Solver:
         self.deadline, self.origin, self.whole = deadline, np.array(program.low), np.array(program.whole)
         spans = np.array(program.high) - self.origin
         self.unit = np.where(self.whole, 1, spans)
-        matrix = np.stack([padded(terms, len(program)) for terms, _ in program.conditions])
-        constants, matrix = matrix @ self.origin, matrix * self.unit
-        sizes = np.abs(matrix).max(1)
+        matrix, lows = program.matrix()
+        constants, matrix = matrix @ self.origin, matrix @ sparse.diags_array(self.unit)
+        sizes = abs(matrix).max(1).toarray().ravel()
         sizes[sizes == 0] = 1
-        rows = sparse.csr_array(matrix / sizes[:, None])
+        rows = sparse.csr_array(sparse.diags_array(1 / sizes) @ matrix)
         self.highs = highspy.Highs()
         self.highs.silent()
         # Infeasibility is the proof, and HiGHS's presolve has called feasible programs infeasible.
         self.highs.setOptionValue("presolve", "off")
         self.highs.addVars(len(program), 0 * spans, np.where(self.whole, spans, 1))
-        lower = (np.array([low for _, low in program.conditions]) - constants) / sizes
-        upper = -constants / sizes
+        lower, upper = (lows - constants) / sizes, -constants / sizes
         self.highs.addRows(len(sizes), lower, upper, rows.nnz, rows.indptr[:-1], rows.indices, rows.data)
         self.everything = np.arange(len(program), dtype=np.int32)
 
@@ -153,3 +179,5 @@ class Solver:
         self.highs.cbMipSolution.subscribe(found)
         self.highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(accepted[0]))
         self._run(objective)
+        if not self.whole.any() and self.highs.getModelStatus() == _Status.kOptimal:
+            accept(self.point)  # a linear program makes no callback

@@ -58,6 +58,11 @@ class Projector:
             moves[rows], allowed[rows] = self._restored_in_budget(lattice[rows], moves[rows], fill[rows])
         return moves, allowed
 
+    def near(self, lattice: Lattice, points: Tensor) -> Tensor:
+        """A valid row near each of the encoded `points`."""
+        delta = lattice.schema.change(points, lattice.clean) / lattice.layout.scale
+        return lattice.points(self.project(lattice, delta.float())[0])
+
     def _restored_in_budget(self, lattice: Lattice, moves: Tensor, fill: Tensor) -> tuple[Tensor, Tensor]:
         """Restoring a rule changes a move's norm, and rescaling can break a rule, so alternate the two."""
         restored = self._restored(lattice, moves)

@@ -18,6 +18,7 @@ from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims import Victim
 
 BATCH_VALUES = 2**19  # numbers in one batch of candidates, which bounds the memory of every method
+MARGIN = 1e-4  # a proof keeps the criterion's margin above this: 100 times the solver's tolerance
 ROUNDING = 1 + 1e-12  # lets a move of exactly the budget, such as three steps of 0.1, count as within it
 
 
@@ -78,6 +79,19 @@ class Search:
     def of(self, rows: np.ndarray) -> "Search":
         """A new search, with nothing found yet, over the rows at these positions."""
         return replace(self, clean=self.clean[rows], criterion=self.criterion[rows], keys=self.keys[rows])
+
+    def among(self, wanted: Tensor, run: Callable[["Search"], None]) -> None:
+        """Let `run` search the unbroken rows that are `wanted`, and keep what it finds."""
+        if len(rows := (wanted & ~self.broken).nonzero()[:, 0]):
+            run(part := self.of(rows.cpu().numpy()))
+            self.found[rows], self.broken[rows], self.safe[rows] = part.found, part.broken, part.safe
+
+    def box(self) -> tuple[Tensor, Tensor]:
+        """For each row and encoded column, the least and the greatest value that the re-check would admit."""
+        layout = self.layout
+        reach = self.radius * ROUNDING**2 * layout.scale * layout.mutable
+        low, high = (self.clean - reach).maximum(layout.low), (self.clean + reach).minimum(layout.high)
+        return low.ceil().where(layout.whole, low), high.floor().where(layout.whole, high)
 
     def capacity(self, candidates: int) -> int:
         """How many rows fit in a batch, with `candidates` points for each."""

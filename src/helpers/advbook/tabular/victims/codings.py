@@ -1,6 +1,6 @@
 """Which columns a fitted estimator takes for categories, and the values that it knows for each."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -46,17 +46,22 @@ def _traced(step: Any, columns: Columns, found: Found) -> Columns:
     return []
 
 
-def _through_columns(step: Any, columns: Columns, found: Found) -> Columns:
+def selections(step: Any) -> Iterator[tuple[Any, np.ndarray, slice]]:
+    """Each part of a `ColumnTransformer` that gives any column, with the places of its inputs and its outputs."""
     from sklearn.utils import _safe_indexing  # public despite its name, and slow to import
 
-    given = [*columns, *[None] * step.n_features_in_][: step.n_features_in_]
-    places = pd.DataFrame([range(len(given))], columns=getattr(step, "feature_names_in_", None))
-    output: list[Column | None] = [None] * max(place.stop for place in step.output_indices_.values())
+    places = pd.DataFrame([range(step.n_features_in_)], columns=getattr(step, "feature_names_in_", None))
     for name, part, key in step.transformers_:
         if (out := step.output_indices_[name]).stop > out.start:
-            chosen = [given[place] for place in np.ravel(_safe_indexing(places, key, axis=1))]
-            if len(passed := _traced(part, chosen, found)) == out.stop - out.start:
-                output[out] = passed
+            yield part, np.ravel(_safe_indexing(places, key, axis=1)), out
+
+
+def _through_columns(step: Any, columns: Columns, found: Found) -> Columns:
+    given = [*columns, *[None] * step.n_features_in_]
+    output: list[Column | None] = [None] * max(place.stop for place in step.output_indices_.values())
+    for part, places, out in selections(step):
+        if len(passed := _traced(part, [given[place] for place in places], found)) == out.stop - out.start:
+            output[out] = passed
     return output
 
 

@@ -1,0 +1,1 @@
+"""Tree ensembles, read from a fitted model and expressed in the schema's own features."""
