@@ -3,7 +3,7 @@
 from advbook.tabular.attacks import attack
 from advbook.tabular.methods import CAA, CAPGD, CPGD, MOEVA, Auto, Borrow, Corners, LowProFool, Switches
 from advbook.tabular.models.classifier import Classifier, load
-from advbook.tabular.proofs import ProofResult, prove
+from advbook.tabular.proofs import ProofResult, SmallestChanges, prove, smallest_changes
 from advbook.tabular.result import AttackResult
 from advbook.tabular.schema.features import Feature
 from advbook.tabular.schema.schema import Schema
@@ -28,10 +28,12 @@ __all__ = [
     "LowProFool",
     "ProofResult",
     "Schema",
+    "SmallestChanges",
     "Switches",
     "ValidExamples",
     "attack",
     "fit",
     "load",
     "prove",
+    "smallest_changes",
 ]

@@ -129,6 +129,7 @@ def _attack_chunk(
         won, points, norms = _rechecked(search, dtypes)
         won = chunk[left[won]]
         findings.budgets[won], findings.points[won], findings.norms[won] = epsilon, points, norms
+        findings.proved[chunk[left]] = np.maximum(findings.proved[chunk[left]], search.floor.cpu().numpy())
         left = left[search.safe.cpu().numpy()]
     findings.proved[chunk[left]] = epsilon
 

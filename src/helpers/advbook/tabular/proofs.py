@@ -1,5 +1,6 @@
 """The exact answer: each row is broken, proved safe, or undecided."""
 
+import sys
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,9 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from advbook.core.checks import Positive, checked
+from advbook.core.checks import Fraction, Positive, checked
 from advbook.core.errors import InputError
 from advbook.tabular.attacks import attack, method_of
+from advbook.tabular.exact.bisection import Bisection
 from advbook.tabular.exact.method import Exact
 from advbook.tabular.exact.trees import ExactTrees
 from advbook.tabular.result import AttackResult
@@ -36,6 +38,24 @@ class ProofResult(AttackResult):
     def proved_accuracy(self) -> pd.Series:
         """By budget, the share of `proved_safe` among the valid rows. It is a lower bound on the true share."""
         return self._share(["proved_safe"]).rename("proved_accuracy")
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class SmallestChanges:
+    """Bounds on the norm of the smallest valid change that gives each row a wrong class.
+
+    Attributes:
+        table: By row, `lower`, `upper` and `status`, which is as in a `ProofResult` at the budget `limit`. No change
+            up to `lower` breaks the row, and its example in `adversarial` has the norm `upper`. Without an example
+            `upper` is infinite. Both are 0 for a `misclassified` row, and NaN for an `invalid_input`.
+        adversarial: The rows with the smallest change found. A row that was not broken is unchanged.
+    """
+
+    table: pd.DataFrame
+    adversarial: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return repr(self.table)
 
 
 def _solver(classifier: Any, norm: str, seconds: float, first: str | Method | None) -> Method:
@@ -87,3 +107,46 @@ def prove(
     problem = classifier, rows, labels, schema, epsilons
     found = attack(*problem, method=method, norm=norm, cutoff=cutoff, seed=seed, device=device)
     return ProofResult(**vars(found))
+
+
+@checked
+def smallest_changes(
+    classifier: Any,
+    rows: pd.DataFrame,
+    labels: Any,
+    schema: Schema,
+    *,
+    norm: str = "linf",
+    limit: Positive | None = None,
+    precision: Fraction = 0.01,
+    seconds: Positive = 20,
+    first: str | Method | None = "auto",
+    cutoff: float | None = None,
+    seed: int = 0,
+    device: str | torch.device = "auto",
+) -> SmallestChanges:
+    """Bound from both sides the smallest valid change that gives each of `rows` a wrong class.
+
+    It proves or breaks each row at about a dozen budgets. The arguments are those of `prove`, and these:
+
+    Args:
+        limit: The largest budget to try. By default any change within the schema's bounds counts.
+        precision: A row is finished when its upper bound exceeds its lower by at most this share.
+    """
+    method, budget = (
+        Bisection(_solver(classifier, norm, seconds, first), precision),
+        limit or sys.float_info.max,
+    )
+    problem = classifier, rows, labels, schema, budget
+    found = ProofResult(
+        **vars(attack(*problem, method=method, norm=norm, cutoff=cutoff, seed=seed, device=device))
+    )
+    table = (
+        found.table.set_axis(rows.index)
+        .assign(lower=found._findings.proved)
+        .rename(columns={"norm": "upper"})
+    )
+    table.loc[table["status"].isin(found._robust), "upper"] = np.inf
+    table.loc[table["status"] == "proved_safe", "lower"] = limit or np.inf
+    table.loc[table["status"] == "invalid_input", ["lower", "upper"]] = np.nan
+    return SmallestChanges(table[["lower", "upper", "status"]], found.adversarial(budget))

@@ -18,7 +18,7 @@ from xgboost import XGBClassifier, XGBRFClassifier
 from advbook import tabular
 from advbook.core.errors import InputError
 from advbook.tabular.trees import libraries
-from tabular_checks import false_successes
+from tabular_checks import false_successes, faults
 
 KINDS = ["car", "house", "école"]
 FEATURES = {
@@ -238,3 +238,35 @@ def test_a_row_that_the_solver_has_no_time_for_is_undecided():
     status = tabular.prove(model, rows, decide(rows), SCHEMA, 0.17, seconds=1e-9).table["status"]
     assert (status == "broken").tolist() == (least <= 0.17).tolist()
     assert (status == "undecided").any()
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_the_smallest_change_lies_between_its_bounds(norm):
+    model, decide, rows, _ = fitted("xgboost", 3)
+    labels, least = decide(rows), least_changes(decide, rows, norm)
+    found = tabular.smallest_changes(model, rows, labels, SCHEMA, norm=norm, precision=0.05)
+    lower, upper = found.table["lower"], found.table["upper"]
+    assert (lower < least).all() and (least < upper + 1e-5).all()
+    assert (upper <= np.maximum(1.05 * lower, 1e-9)).all()
+    assert (decide(found.adversarial) != labels).all()
+    pairs = zip(rows.to_dict("records"), found.adversarial.to_dict("records"), upper, strict=True)
+    assert not any(faults(SCHEMA.to_dict(), *pair, norm) for pair in pairs)
+
+
+def test_the_smallest_change_of_a_row_that_has_none():
+    rows = pd.DataFrame({"x": [-0.5, 0.5, 0.5, 7], "y": [0, 0, 1, 1]}, index=list("abbd"))
+    schema = tabular.Schema({**LINE.features, "y": {"type": "integer", "min": 0, "max": 1, "mutable": False}})
+    model = DecisionTreeClassifier().fit(rows, rows["y"])
+    for limit, lower in ((None, np.inf), (0.2, 0.2)):
+        table = tabular.smallest_changes(model, rows, [0, 1, 1, 1], schema, limit=limit).table
+        assert table["status"].tolist() == ["proved_safe", "misclassified", "proved_safe", "invalid_input"]
+        np.testing.assert_array_equal(
+            table[["lower", "upper"]].T, [[lower, 0, lower, np.nan], [np.inf, 0, np.inf, np.nan]]
+        )
+
+
+def test_the_smallest_change_for_a_network():
+    found = tabular.smallest_changes(
+        lambda x: 3 * x, pd.DataFrame({"x": [-0.4]}), [0], LINE, first=None
+    ).table
+    assert 0.396 <= found["lower"][0] <= 0.4 <= found["upper"][0] <= 0.404

@@ -69,11 +69,12 @@ class Search:
     found: Tensor = field(init=False)
     broken: Tensor = field(init=False)
     safe: Tensor = field(init=False)  # set by a method that proves that there is nothing to find
+    floor: Tensor = field(init=False)  # set by one that proves it for a smaller radius: that radius
 
     def __post_init__(self) -> None:
         self.found = self.clean.clone()
         self.broken = torch.zeros_like(self.clean[:, 0], dtype=torch.bool)
-        self.safe = torch.zeros_like(self.broken)
+        self.safe, self.floor = torch.zeros_like(self.broken), torch.zeros_like(self.clean[:, 0])
         self.layout = self.schema.layout(self.clean.device)
 
     def of(self, rows: np.ndarray) -> "Search":
