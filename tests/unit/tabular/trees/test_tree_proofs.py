@@ -1,5 +1,6 @@
 """Proofs for tree ensembles, against every row of a small table."""
 
+import sys
 from itertools import product
 
 import numpy as np
@@ -235,8 +236,10 @@ def test_a_network_has_no_proof_in_l2():
 def test_a_row_that_the_solver_has_no_time_for_is_undecided():
     model, decide, rows, _ = fitted("xgboost", 20)
     least = least_changes(decide, rows, "linf")
-    status = tabular.prove(model, rows, decide(rows), SCHEMA, 0.17, seconds=1e-9).table["status"]
-    assert (status == "broken").tolist() == (least <= 0.17).tolist()
+    status = tabular.prove(model, rows, decide(rows), SCHEMA, 0.17, seconds=1e-9, first="corners").table[
+        "status"
+    ]
+    assert not (status[least <= 0.17] == "proved_safe").any()
     assert (status == "undecided").any()
 
 
@@ -270,3 +273,36 @@ def test_the_smallest_change_for_a_network():
         lambda x: 3 * x, pd.DataFrame({"x": [-0.4]}), [0], LINE, first=None
     ).table
     assert 0.396 <= found["lower"][0] <= 0.4 <= found["upper"][0] <= 0.404
+
+
+@pytest.mark.parametrize(("name", "norm"), [("histograms", "l2"), ("xgboost", "linf")])
+def test_the_default_attack_finds_what_brute_force_does_from_the_thresholds(name, norm, monkeypatch):
+    model, decide, rows, _ = fitted(name, 12)
+    monkeypatch.setattr(tabular.Auto, "_query", lambda *_: None)
+    status = tabular.attack(model, rows, decide(rows), SCHEMA, 0.27, norm=norm).table["status"]
+    assert (status == "broken").tolist() == (least_changes(decide, rows, norm) <= 0.27).tolist()
+
+
+@pytest.mark.parametrize("norm", ["l2", "linf"])
+def test_annealing_alone_finds_what_the_solver_does_and_no_query_breaks_a_proved_row(norm, monkeypatch):
+    random = np.random.default_rng(0)
+    rows = pd.DataFrame(random.uniform(0, 1, (1000, 8))).add_prefix("x")
+    schema = tabular.Schema({name: {"type": "real", "min": 0, "max": 1} for name in rows})
+    model = xgb().set_params(n_estimators=30).fit(rows, np.sin(9 * rows).sum(axis=1) > 1)
+    case = model, rows[:20], model.predict(rows[:20]), schema, 0.06
+    exact = tabular.prove(*case, norm=norm, first=None).table["status"]
+    assert set(exact) == {"broken", "proved_safe"}
+    queried = tabular.attack(*case, norm=norm, method="corners").table["status"]
+    assert (exact[queried == "broken"] == "broken").all()
+    monkeypatch.setattr(tabular.Auto, "_query", lambda *_: None)
+    monkeypatch.setattr("advbook.tabular.methods.auto.solve", lambda *_: None)
+    assert (tabular.attack(*case, norm=norm).table["status"] == "broken").equals(exact == "broken")
+
+
+def test_without_treelite_the_attack_queries_and_a_proof_names_the_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "treelite", None)
+    rows = pd.DataFrame({"x": [-0.5, 0.5]})
+    case = DecisionTreeClassifier().fit(rows, [0, 1]), rows, [0, 1], LINE, 0.6
+    assert tabular.attack(*case).robust_accuracy.item() == 0
+    with pytest.raises(InputError, match=r"advbook\[trees\]"):
+        tabular.prove(*case)

@@ -76,7 +76,7 @@ class LeafProgram:
         sums += [np.append(np.isin(pruned.leaves[kept], leaves), 1 - len(leaves)) for leaves in harmless]
         program.block(sparse.coo_array(np.array(sums)), and_one)
 
-    def solution(self, deadline: float) -> tuple[np.ndarray, np.ndarray] | None:
+    def solution(self, deadline: float, nodes: int) -> tuple[np.ndarray, np.ndarray] | None:
         """Chosen cells, and the row with the solver's values in its tied columns. None if the solver gives up."""
         found: list[np.ndarray] = []
 
@@ -84,7 +84,7 @@ class LeafProgram:
             found.append(variables)
             return True
 
-        Solver(self.program, deadline).search(self.margin, accept)
+        Solver(self.program, deadline).search(self.margin, accept, nodes)
         if not found:
             return None
         cells, point = self.pruned.cells, self.pruned.clean.copy()

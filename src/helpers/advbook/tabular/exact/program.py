@@ -168,8 +168,10 @@ class Solver:
         """The variables where `least` was reached."""
         return self.origin + self.unit * self.highs.getSolution().col_value
 
-    def search(self, objective: Linear, accept: Callable[[np.ndarray], bool]) -> None:
-        """Branch and bound, until `accept` takes the variables of a solution or none is better."""
+    def search(
+        self, objective: Linear, accept: Callable[[np.ndarray], bool], nodes: int = highspy.kHighsIInf
+    ) -> None:
+        """Branch and bound, until `accept` takes the variables of a solution, none is better, or `nodes` are spent."""
         accepted = [False]
 
         def found(event: highspy.HighsCallbackEvent) -> None:
@@ -178,6 +180,6 @@ class Solver:
         self.highs.changeColsIntegrality(len(self.unit), self.everything, self.whole.astype(np.uint8))
         self.highs.cbMipSolution.subscribe(found)
         self.highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(accepted[0]))
-        self._run(objective)
+        self._run(objective, mip_max_nodes=nodes)
         if not self.whole.any() and self.highs.getModelStatus() == _Status.kOptimal:
             accept(self.point)  # a linear program makes no callback

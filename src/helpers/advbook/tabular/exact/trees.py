@@ -1,5 +1,6 @@
 """The solver for tree ensembles, in either norm, as a method of attack."""
 
+import math
 import time
 from dataclasses import dataclass, replace
 from typing import ClassVar
@@ -13,12 +14,40 @@ from advbook.tabular.schema.expressions import columns_read
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.projection import Projector
 from advbook.tabular.search.state import Method, Search, admissible
-from advbook.tabular.trees.annealing import Thresholds
+from advbook.tabular.trees.annealing import anneal
 from advbook.tabular.trees.pruning import Goal, Pruned, goals
 from advbook.tabular.trees.reading import ensemble_of
 
 SAMPLES = 256  # rows with the leaves of a solution, among which a valid one is looked for
+PUNCTUAL = 0.95  # of a row's time goes to HiGHS, which looks at the clock only now and then
 NARROWEST = 1e-7  # a range is not split below this share of its first width
+
+
+@dataclass(frozen=True)
+class Limits:
+    """On the solver's work for one row. All but `seconds` give the same result on any machine."""
+
+    seconds: float = math.inf
+    leaves: float = math.inf  # besides its own: a row that can reach more is not tried
+    programs: float = math.inf  # for each goal
+    nodes: int = 2**31 - 1  # of branch and bound, for each program
+
+
+def solve(search: Search, limits: Limits) -> None:
+    """Break, or mark as safe, each open row that the solver can decide within the limits."""
+    ensemble, (lows, highs) = ensemble_of(search), (end.cpu().numpy() for end in search.box())
+    lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
+    projector = Projector(lattice)
+    for row in (~search.broken & ~search.safe).nonzero()[:, 0].tolist():
+        deadline, pruned = (
+            time.monotonic() + limits.seconds,
+            Pruned(search, row, ensemble, lows[row], highs[row]),
+        )
+        if len(pruned.leaves) - len(ensemble.roots) <= limits.leaves:
+            query = _Query(pruned, lattice, projector, limits, deadline)
+            proved = [not search.broken[row] and query.proved(goal) for goal in goals(search, row, ensemble)]
+            search.safe[row] = all(proved)
+        search.update_bar(0)
 
 
 @dataclass(frozen=True)
@@ -30,18 +59,9 @@ class ExactTrees:
     attack: Method | None
 
     def run(self, search: Search) -> None:
-        ensemble = ensemble_of(search)
         if self.attack:
-            Thresholds().run(search)
-        lows, highs = (end.cpu().numpy() for end in search.box())
-        lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
-        projector = Projector(lattice)
-        for row in (~search.broken & ~search.safe).nonzero()[:, 0].tolist():
-            deadline = time.monotonic() + self.seconds
-            query = _Query(Pruned(search, row, ensemble, lows[row], highs[row]), lattice, projector, deadline)
-            proved = [not search.broken[row] and query.proved(goal) for goal in goals(search, row, ensemble)]
-            search.safe[row] = all(proved)
-            search.update_bar(0)
+            anneal(search)
+        solve(search, Limits(PUNCTUAL * self.seconds))
         if self.attack:
             search.among(~search.safe, self.attack.run)
 
@@ -53,6 +73,7 @@ class _Query:
     whole: Pruned
     lattice: Lattice
     projector: Projector
+    limits: Limits
     deadline: float
 
     def __post_init__(self) -> None:
@@ -65,13 +86,17 @@ class _Query:
 
     def proved(self, goal: Goal) -> bool:
         """Each solution that is no counterexample is ruled out, until none is left."""
-        boxes, harmless, proved = [self.whole], list[np.ndarray](), True
+        boxes, harmless, proved, programs = [self.whole], list[np.ndarray](), True, 0
         while boxes:
             if (pruned := boxes.pop()).excludes(goal):
                 continue
+            if (programs := programs + 1) > self.limits.programs:
+                return False
             pruned.describe()
             try:
-                if not (solution := LeafProgram(pruned, goal, harmless).solution(self.deadline)):
+                if not (
+                    solution := LeafProgram(pruned, goal, harmless).solution(self.deadline, self.limits.nodes)
+                ):
                     return False
             except Infeasible:
                 continue

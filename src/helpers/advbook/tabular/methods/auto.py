@@ -11,12 +11,16 @@ from torch import Tensor
 
 from advbook.core.checks import Count, Settings
 from advbook.core.seeds import stream
+from advbook.tabular.exact.trees import Limits, solve
 from advbook.tabular.methods.ensemble import CLOSE, STEPS, Ensemble, round_queries
 from advbook.tabular.methods.simple import Borrow, Corners, Switches
 from advbook.tabular.models.classifier import Classifier
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.state import Search
+from advbook.tabular.trees.annealing import anneal
+from advbook.tabular.trees.reading import has_trees
 
+LEAVES, PROGRAMS, NODES = 500, 10, 20  # the solver's `Limits` for one row of a tree ensemble
 MORE_ROUNDS = 8
 FEW_RESTARTS, RESTARTS = 2, 8  # of `Borrow`, for a row whose loss gradients do not predict
 FLAT = 100  # a margin is flat if it is this many times what a round has removed from it
@@ -26,6 +30,9 @@ ROUGH = 0.35  # a loss is rough, and gets more rounds, if gradients mispredict t
 @dataclass(frozen=True)
 class Auto(Settings):
     """The default attack. It searches among valid rows, with integers and categories kept discrete.
+
+    If it can read the classifier's trees, it first anneals over their thresholds and gives the solver a little
+    work. Only the rows that those neither break nor prove safe get the rounds below.
 
     A round has up to four searches, each on the rows that the last one left.
 
@@ -52,6 +59,15 @@ class Auto(Settings):
     donors: InstanceOf[pd.DataFrame] | None = field(default=None, repr=False, compare=False)
 
     def run(self, search: Search) -> None:
+        if has_trees(search):
+            anneal(search, self.effort)
+            solve(search, Limits(leaves=LEAVES, programs=PROGRAMS * self.effort, nodes=NODES * self.effort))
+            search.among(~search.safe, self._query)
+        else:
+            self._query(search)
+
+    def _query(self, search: Search) -> None:
+        """The searches that need nothing but the classifier's answers."""
         ensemble = Ensemble(search)
         if not ensemble.lattice.free.any():
             return

@@ -1,7 +1,7 @@
 """An attack that reads the thresholds: simulated annealing over each feature's cells."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from collections.abc import Iterator
+from itertools import product
 
 import numpy as np
 import torch
@@ -69,7 +69,7 @@ def _anneal(
     return least
 
 
-def annealed(pruned: Pruned, goal: Goal, sweeps: int, seed: int) -> tuple[np.ndarray, float]:
+def _annealed(pruned: Pruned, goal: Goal, sweeps: int, seed: int) -> tuple[np.ndarray, float]:
     """The best cells of one run from the row's own, and the margin there. It knows nothing of the rules."""
     cells, progress, (values, floor) = pruned.cells, pruned.progress, pruned.bounds(goal)
     home = cells.least(pruned.distances)
@@ -83,38 +83,34 @@ def annealed(pruned: Pruned, goal: Goal, sweeps: int, seed: int) -> tuple[np.nda
     return best, margin
 
 
-@dataclass(frozen=True)
-class Thresholds:
-    """For a tree ensemble: marks the rows that bounds prove safe, and anneals the others."""
+def _examples(pruned: Pruned, open_goals: list[Goal], runs: list[tuple[int, int]]) -> Iterator[np.ndarray]:
+    """Encoded rows that may reach a goal, from runs of these lengths and seeds, until one is valid and surely does."""
+    pruned.describe()
+    for (sweeps, seed), goal in product(runs, open_goals):
+        chosen, margin = _annealed(pruned, goal, sweeps, seed)
+        if margin <= goal.room:
+            yield (point := pruned.clean.clip(*pruned.region(chosen)))
+            if margin < -goal.room and pruned.search.schema.valid(torch.from_numpy(point)):
+                return
 
-    needs_gradients: ClassVar[bool] = False
-    effort: int = 1
 
-    def run(self, search: Search) -> None:
-        ensemble, (lows, highs) = ensemble_of(search), (end.cpu().numpy() for end in search.box())
-        lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
-        projector, runs = Projector(lattice), SWEEPS * self.effort
-        for rows in search.batches(len(runs), ~search.safe):
-            draws = search.uniform(rows, ("anneal",), len(runs)).double().cpu().numpy()
-            owners, points = [], []
-            for row, seeds in zip(rows.tolist(), (1 + draws * 2**30).astype(int), strict=True):
-                pruned = Pruned(search, row, ensemble, lows[row], highs[row])
-                open_goals = [goal for goal in goals(search, row, ensemble) if not pruned.excludes(goal)]
-                search.safe[row] = not open_goals
-                search.update_bar(0)
-                if open_goals:
-                    pruned.describe()
-                for goal, sweeps, seed in (
-                    (g, *run) for run in zip(runs, seeds, strict=True) for g in open_goals
-                ):
-                    chosen, margin = annealed(pruned, goal, sweeps, seed)
-                    if margin <= goal.room:
-                        owners.append(row)
-                        points.append(pruned.clean.clip(*pruned.region(chosen)))
-                        if margin < -goal.room and search.schema.valid(torch.from_numpy(points[-1])):
-                            break
-            if points:
-                index, given = rows.new_tensor(owners), torch.from_numpy(np.stack(points)).to(search.clean)
-                search.offer(index, search.schema.repair(given))
-                if (left := ~search.broken[index]).any():
-                    search.offer(index[left], projector.near(lattice[index[left]], given[left]))
+def anneal(search: Search, effort: int = 1) -> None:
+    """Mark the rows that bounds prove safe, and attack the others."""
+    ensemble, (lows, highs) = ensemble_of(search), (end.cpu().numpy() for end in search.box())
+    lattice = Lattice(search.schema, search.ball, search.radius, search.clean)
+    projector, lengths = Projector(lattice), SWEEPS * effort
+    for rows in search.batches(len(lengths) * len(ensemble.base)):
+        draws = search.uniform(rows, ("anneal",), len(lengths)).double().cpu().numpy()
+        found: list[tuple[int, np.ndarray]] = []
+        for row, seeds in zip(rows.tolist(), (1 + draws * 2**30).astype(int), strict=True):
+            pruned = Pruned(search, row, ensemble, lows[row], highs[row])
+            if open_goals := [goal for goal in goals(search, row, ensemble) if not pruned.excludes(goal)]:
+                runs = list(zip(lengths, seeds, strict=True))
+                found += [(row, point) for point in _examples(pruned, open_goals, runs)]
+            search.safe[row] = not open_goals
+            search.update_bar(0)
+        if found:
+            owners, points = (torch.from_numpy(np.array(x)).to(rows.device) for x in zip(*found, strict=True))
+            search.offer(owners, search.schema.repair(points))
+            if (left := ~search.broken[owners]).any():
+                search.offer(owners[left], projector.near(lattice[owners[left]], points[left]))

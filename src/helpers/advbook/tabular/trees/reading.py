@@ -14,7 +14,7 @@ import pandas as pd
 import torch
 from scipy import sparse, special
 
-from advbook.core.errors import model_errors
+from advbook.core.errors import InputError, model_errors
 from advbook.tabular.search.state import MARGIN, Search
 from advbook.tabular.trees.ensemble import Cells, Ensemble
 from advbook.tabular.trees.libraries import FORESTS, Nodes, NotTreesError
@@ -25,17 +25,32 @@ from advbook.tabular.victims.estimators import Estimator
 CHECKED = 4096  # rows on which the ensemble must agree with the model
 BISECTED = 4096  # values that one step of the bisection tries, unless there are more thresholds
 BATCH_VALUES = 2**22  # numbers in one table that goes through the model's steps
-_READ: WeakKeyDictionary[Victim, Ensemble] = WeakKeyDictionary()
+_READ: WeakKeyDictionary[Victim, Ensemble | str] = WeakKeyDictionary()
+
+
+def _read(search: Search) -> Ensemble | str:
+    """The victim's trees, which are read once, or why they cannot be."""
+    if not isinstance(victim := search.victim, Estimator):
+        return "The classifier takes tensors, and has no trees."
+    if victim not in _READ:
+        try:
+            with model_errors("to have its trees read"):
+                _READ[victim] = _Reader(victim, search.clean[0].cpu().numpy()).ensemble()
+        except InputError as error:
+            _READ[victim] = str(error)
+    return _READ[victim]
+
+
+def has_trees(search: Search) -> bool:
+    """Whether `ensemble_of` can read the victim."""
+    return isinstance(_read(search), Ensemble)
 
 
 def ensemble_of(search: Search) -> Ensemble:
-    """The victim's trees, which are read once. Any other model is a `NotTreesError`."""
-    if not isinstance(victim := search.victim, Estimator):
-        raise NotTreesError("takes tensors")
-    if victim not in _READ:
-        with model_errors("to have its trees read"):
-            _READ[victim] = _Reader(victim, search.clean[0].cpu().numpy()).ensemble()
-    return _READ[victim]
+    """The victim's trees. Any other model is an error that names the cause."""
+    if isinstance(found := _read(search), str):
+        raise InputError(found)
+    return found
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
