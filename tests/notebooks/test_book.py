@@ -99,7 +99,7 @@ def test_every_public_name_is_in_the_reference_with_an_example(html, module):
     assert [name for name in module.__all__ if f'id="{module.__name__}.{name}"' not in page] == []
     examples = "\n".join(code(book_root() / f"book/api/{short}.ipynb"))
     returned = {"AttackResult", "Classifier", "Forecaster", "Model", "Paths", "ProofResult"}
-    returned |= {"ClassifierAudit", "ForecasterAudit", "SmallestChanges"}
+    returned |= {"ClassifierAudit", "ForecasterAudit", "LargestShifts", "SmallestChanges"}
     elsewhere = {
         "DEEPAR",
         "ELECTRICITY_PENALTY",

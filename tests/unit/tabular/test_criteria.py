@@ -2,14 +2,12 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from sklearn.linear_model import LinearRegression, LogisticRegression
 
 from advbook import tabular
-from advbook.core.budgets import BALLS
-from advbook.tabular.criteria import Criterion, Misclassified
-from advbook.tabular.exact.method import Exact
+from advbook.core.errors import InputError
+from advbook.tabular.criteria import Misclassified
 from advbook.tabular.methods import METHODS
-from advbook.tabular.search.state import Search
-from advbook.tabular.victims import victim_of
 
 
 def test_each_wrong_class_is_a_goal_and_the_nearest_gives_the_margin():
@@ -32,27 +30,55 @@ def test_no_decision_is_no_success():
     ]
 
 
-class Rises(Criterion):
-    """A prediction rises by more than 1."""
+SCHEMA = tabular.Schema({"x": {"type": "real", "min": 0, "max": 1}})
+ROWS = pd.DataFrame({"x": [0.1, 0.5, 0.97]})
 
-    def met(self, decisions):
-        return decisions > self.reference + 1
 
-    def goal_margins(self, scores):
-        return self.reference[:, None] + 1 - scores.diff()
+def price(x):
+    return 20 * x
 
 
 @pytest.mark.parametrize("name", [*METHODS, "exact"])
-def test_every_method_follows_a_criterion_that_has_no_classes(name):
-    """The prediction is `20 x`, and the budget adds 0.2 to `x`. Only the last row is too near its bound."""
-    schema = tabular.Schema({"x": {"type": "real", "min": 0, "max": 1}})
-    rows = pd.DataFrame({"x": [0.1, 0.5, 0.97]})
-    clean, keys = schema.encode(rows, torch.float64), np.arange(3, dtype=np.uint64)
-    with victim_of(lambda x: 20 * x, schema, rows, "cpu") as victim:
-        victim.examine(clean)
-        victim.decisions = lambda scores: scores.diff()[:, 0]
-        search = Search(victim, schema, BALLS["linf"], 0.2, clean, Rises(victim.predict(clean)), keys, 0, int)
-        (Exact(seconds=20, first=None) if name == "exact" else METHODS[name]).run(search)
-    assert search.broken.tolist() == [True, True, False]
-    assert ((search.found - clean)[:2] > 0.05).all()
-    assert search.safe.tolist() == [False, False, name == "exact"]
+def test_every_method_moves_a_regressor(name):
+    """The budget adds 4 to the prediction. Only the last row is too near its bound."""
+    case = price, ROWS, tabular.Shift(1, direction="up"), SCHEMA, 0.2
+    result = tabular.prove(*case, first=None) if name == "exact" else tabular.attack(*case, method=name)
+    assert result.table["status"].tolist() == [
+        "broken",
+        "broken",
+        "proved_safe" if name == "exact" else "not_broken",
+    ]
+    assert ((result.adversarial(0.2) - ROWS)["x"][:2] > 0.05).all()
+
+
+def test_a_shift_by_a_share_in_either_direction():
+    model = LinearRegression().fit(ROWS, -price(ROWS["x"]))
+    result = tabular.attack(model, ROWS, tabular.Shift(share=0.3), SCHEMA, 0.2, method="switches")
+    assert result.table["status"].tolist() == ["broken", "broken", "not_broken"]
+
+
+@pytest.mark.parametrize("prove", [False, True])
+def test_the_largest_shift_is_the_closed_form(prove):
+    rows = pd.DataFrame({"x": [0.5, 0.1, 0, 7]})
+    table = tabular.largest_shifts(
+        price, rows, SCHEMA, 0.2, direction="down", norm="linf", method="corners", prove=prove
+    ).table
+    np.testing.assert_allclose(
+        table[["prediction", "lower"]].T, [[10, 2, 0, np.nan], [4, 2, 0, np.nan]], rtol=0.01
+    )
+    np.testing.assert_allclose(table["upper"][:3], [4, 2, 0] if prove else np.inf, rtol=0.011, atol=2e-3)
+    assert (table["upper"] >= table["lower"])[:3].all()
+
+
+@pytest.mark.parametrize(
+    ("model", "labels", "cause"),
+    [
+        (LinearRegression().fit(ROWS, [1, 2, 3]), [1, 2, 3], "a Shift for the labels"),
+        (LogisticRegression().fit(ROWS, [0, 1, 1]), tabular.Shift(1), "is for a regressor"),
+        (lambda x: x.repeat(1, 2), tabular.Shift(1), "one number for each row"),
+        (lambda x: -1 / (x > 0.2).float(), tabular.Shift(1), "row 0 is not finite"),
+    ],
+)
+def test_a_shift_needs_a_regressor_and_a_regressor_a_shift(model, labels, cause):
+    with pytest.raises(InputError, match=cause):
+        tabular.attack(model, ROWS, labels, SCHEMA, 0.1)

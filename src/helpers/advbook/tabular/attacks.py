@@ -13,13 +13,13 @@ from advbook.core.budgets import BALLS, checked_budgets
 from advbook.core.errors import InputError, choose
 from advbook.core.progress import progress
 from advbook.core.seeds import row_keys, seeded
-from advbook.tabular.criteria import Misclassified
+from advbook.tabular.criteria import Misclassified, Shift
 from advbook.tabular.methods import METHODS
 from advbook.tabular.result import AttackResult, Findings
 from advbook.tabular.schema.frames import aligned_labels, class_positions, decoded_like
 from advbook.tabular.schema.schema import Schema, checked_schema
 from advbook.tabular.search.state import Method, Search, admissible, batch_size, distance, useful_radius
-from advbook.tabular.victims import refused_gaps, victim_of
+from advbook.tabular.victims import Victim, refused_gaps, victim_of
 
 EXAMINED_ROWS = 256
 
@@ -44,6 +44,7 @@ def attack(
             `predict` if it has one. Or a torch module or function from `schema.encode(rows)` to logits.
         rows: One column for each feature of the schema, in its own units. Others are left alone.
         labels: Each row's true class: one of `classifier.classes_`, or else a position among the logits.
+            For a regressor, a `Shift`. The model then needs `predict(DataFrame)`, or returns one number a row.
         schema: Types, bounds, immutable features and rules.
         epsilons: Budgets on the norm of the change, with each encoded column divided by its scale.
         method: `"auto"`, `"corners"`, `"switches"`, `"borrow"`, `"lowprofool"`, `"cpgd"`, `"capgd"`,
@@ -63,12 +64,13 @@ def attack(
     checked_schema(schema).require(rows)
     if rows.empty:
         raise InputError("There are no rows to attack.")
-    labels = aligned_labels(labels, rows)
+    regresses = isinstance(labels, Shift)
+    labels = labels if regresses else aligned_labels(labels, rows)
 
     with (
         torch.inference_mode(False),
         seeded(seed),
-        victim_of(classifier, schema, rows, device, cutoff) as victim,
+        victim_of(classifier, schema, rows, device, cutoff, regresses) as victim,
     ):
         schema = schema.with_rules(victim.rules)
         violations, findings = schema.violations(rows), Findings(schema.encode(rows, torch.float64))
@@ -87,14 +89,20 @@ def attack(
                 f"{type(searcher).__name__} follows gradients, and this classifier's are absent, zero or not "
                 "finite, so it would look robust. Use method='auto'."
             )
-        criterion = Misclassified(torch.from_numpy(class_positions(labels, victim.classes)).to(victim.device))
+        classes = torch.from_numpy(
+            np.zeros(len(rows)) if regresses else class_positions(labels, victim.classes)
+        )
         size = batch_size(schema)
         with progress(len(valid) * len(budgets), "Attacking", "row") as bar:
             for chunk in np.split(valid, range(size, len(valid), size)):
                 clean = findings.points[chunk].to(victim.device)
                 keys = row_keys(pd.DataFrame(clean.cpu().numpy()))
-                search = Search(victim, schema, ball, 0, clean, criterion[chunk], keys, seed, bar.update)
-                findings.correct[chunk] = _correct(search, rows.index[chunk])
+                before = _decisions(victim, clean, rows.index[chunk])
+                criterion = (
+                    labels.criterion(before) if regresses else Misclassified(classes[chunk].to(clean.device))
+                )
+                findings.before[chunk], findings.correct[chunk] = before.cpu(), ~criterion.met(before).cpu()
+                search = Search(victim, schema, ball, 0, clean, criterion, keys, seed, bar.update)
                 for epsilon in budgets:
                     _attack_chunk(searcher, search, epsilon, chunk, findings, rows.dtypes)
                     bar.update(len(chunk))
@@ -126,32 +134,42 @@ def _attack_chunk(
     if radius > 0 and len(left):
         search = replace(search.of(left), radius=radius)
         method.run(search)
-        won, points, norms = _rechecked(search, dtypes)
+        won, points, norms, after = _rechecked(search, dtypes)
         won = chunk[left[won]]
         findings.budgets[won], findings.points[won], findings.norms[won] = epsilon, points, norms
-        findings.proved[chunk[left]] = np.maximum(findings.proved[chunk[left]], search.floor.cpu().numpy())
+        findings.after[won] = after
+        findings.bounds[chunk[left]] = search.bound.cpu().numpy()
         left = left[search.safe.cpu().numpy()]
     findings.proved[chunk[left]] = epsilon
 
 
-def _correct(search: Search, index: pd.Index) -> np.ndarray:
-    """Which rows do not meet the criterion as they are."""
-    scores = search.victim(search.clean)
-    undefined = (scores.isnan() | scores.isposinf()).any(1).cpu().numpy()
+def _decisions(victim: Victim, clean: Tensor, index: pd.Index) -> Tensor:
+    """Those on the rows as they are."""
+    scores = victim(clean)
+    undefined = (
+        (scores.isnan() | (scores.isinf() if victim.regresses else scores.isposinf())).any(1).cpu().numpy()
+    )
     if undefined.any():
         row = index[undefined].tolist()[0]
         raise InputError(f"The classifier's output for the valid row {row!r} is not finite.")
-    return ~search.criterion.met(search.victim.predict(search.clean)).cpu().numpy()
+    return victim.predict(clean)
 
 
-def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, np.ndarray]:
-    """The positions, points and norms of the successes that still hold on the values that the user gets back."""
+def _rechecked(search: Search, dtypes: pd.Series) -> tuple[np.ndarray, Tensor, np.ndarray, np.ndarray]:
+    """The positions, points, norms and decisions of the successes that hold on the values that the user gets back."""
     schema, claimed = search.schema, search.broken.nonzero()[:, 0]
     clean = search.clean[claimed]
     found = decoded_like(schema, search.victim.snapped(search.found[claimed]), dtypes)
     points = schema.encode(found, torch.float64).to(clean.device)
     holds = admissible(schema, search.ball, search.radius, points, clean)
+    after = torch.zeros_like(clean[:, 0])
     if holds.any():
-        holds[holds.clone()] = search.criterion[claimed[holds]].met(search.victim.predict(points[holds]))
+        after[holds] = search.victim.predict(points[holds]).double()
+        holds &= search.criterion[claimed].met(after)
     sizes = distance(schema, search.ball, points, clean).clamp_max(search.radius)
-    return claimed[holds].cpu().numpy(), points[holds].cpu(), sizes[holds].cpu().numpy()
+    return (
+        claimed[holds].cpu().numpy(),
+        points[holds].cpu(),
+        sizes[holds].cpu().numpy(),
+        after[holds].cpu().numpy(),
+    )

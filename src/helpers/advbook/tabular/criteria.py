@@ -3,12 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+from advbook.core.checks import NonNegative, Settings
 
 
 @dataclass(frozen=True)
@@ -63,3 +65,41 @@ class Misclassified(Criterion):
 
     def loss(self, scores: Tensor) -> Tensor:
         return functional.cross_entropy(scores, self.reference, reduction="none")
+
+
+@dataclass(frozen=True)
+class Passes(Criterion):
+    """A prediction passes one of the levels `reference`, `(rows, goals)`: upwards where its sign is 1, else downwards.
+
+    A regressor's scores are 0 and its prediction.
+    """
+
+    signs: Tensor
+
+    def met(self, decisions: Tensor) -> Tensor:
+        return (self.signs * (decisions[..., None] - self.reference) > 0).any(-1) & decisions.isfinite()
+
+    def goal_margins(self, scores: Tensor) -> Tensor:
+        return self.signs * (self.reference - scores.diff())
+
+
+@dataclass(frozen=True)
+class Shift(Settings):
+    """For a regressor, in place of the labels: a row is broken if its prediction moves by more than an amount.
+
+    Args:
+        by: The amount, in the prediction's units.
+        share: This share of the size of the row's own prediction is added to the amount.
+        direction: `"up"`, `"down"` or `"either"`.
+    """
+
+    by: NonNegative = 0.0
+    share: NonNegative = 0.0
+    direction: Literal["up", "down", "either"] = "either"
+
+    def criterion(self, predictions: Tensor) -> Passes:
+        """That of rows with these predictions."""
+        signs = predictions.new_tensor({"up": [1], "down": [-1], "either": [1, -1]}[self.direction])
+        return Passes(
+            predictions[:, None] + signs * (self.by + self.share * predictions.abs())[:, None], signs
+        )

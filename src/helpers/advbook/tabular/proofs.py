@@ -13,6 +13,7 @@ import torch
 from advbook.core.checks import Fraction, Positive, checked
 from advbook.core.errors import InputError
 from advbook.tabular.attacks import attack, method_of
+from advbook.tabular.criteria import Shift
 from advbook.tabular.exact.bisection import Bisection
 from advbook.tabular.exact.method import Exact
 from advbook.tabular.exact.trees import ExactTrees
@@ -58,9 +59,10 @@ class SmallestChanges:
         return repr(self.table)
 
 
-def _solver(classifier: Any, norm: str, seconds: float, first: str | Method | None) -> Method:
+def solver_for(classifier: Any, labels: Any, norm: str, seconds: float, first: str | Method | None) -> Method:
+    """The method that proves rows for this kind of model."""
     attacker = None if first is None else method_of(first)
-    if takes_frames(classifier):
+    if takes_frames(classifier, isinstance(labels, Shift)):
         return ExactTrees(seconds, attacker)
     if norm == "l2":
         raise InputError("A proof in L2 needs a tree ensemble. For a network, use norm='linf'.")
@@ -103,7 +105,7 @@ def prove(
     Returns:
         Each row's status at each budget, with the robust accuracy bounded from both sides.
     """
-    method = _solver(classifier, norm, seconds, first)
+    method = solver_for(classifier, labels, norm, seconds, first)
     problem = classifier, rows, labels, schema, epsilons
     found = attack(*problem, method=method, norm=norm, cutoff=cutoff, seed=seed, device=device)
     return ProofResult(**vars(found))
@@ -134,7 +136,7 @@ def smallest_changes(
         precision: A row is finished when its upper bound exceeds its lower by at most this share.
     """
     method, budget = (
-        Bisection(_solver(classifier, norm, seconds, first), precision),
+        Bisection(solver_for(classifier, labels, norm, seconds, first), precision),
         limit or sys.float_info.max,
     )
     problem = classifier, rows, labels, schema, budget
@@ -143,7 +145,7 @@ def smallest_changes(
     )
     table = (
         found.table.set_axis(rows.index)
-        .assign(lower=found._findings.proved)
+        .assign(lower=found._findings.bounds)
         .rename(columns={"norm": "upper"})
     )
     table.loc[table["status"].isin(found._robust), "upper"] = np.inf

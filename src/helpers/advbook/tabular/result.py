@@ -25,6 +25,10 @@ class Findings:
         self.points, self.correct = points, np.zeros(len(points), bool)
         self.budgets, self.norms = np.full(len(points), np.inf), np.zeros(len(points))
         self.proved = np.zeros(len(points))  # the largest budget at which it is known to be safe
+        self.bounds = np.zeros(len(points))  # from a bisection
+        self.before, self.after = np.full(
+            (2, len(points)), np.nan
+        )  # the decisions on the row and on its example
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -92,7 +96,7 @@ def merged(result: AttackResult, other: AttackResult, positions: np.ndarray) -> 
     """`result` with each example of `other` that needs a smaller budget. `other` attacked its rows at `positions`."""
     ours, theirs = deepcopy(result._findings), other._findings
     better = np.flatnonzero(theirs.budgets < ours.budgets[positions])
-    for name in ("points", "budgets", "norms"):
+    for name in ("points", "budgets", "norms", "after"):
         getattr(ours, name)[positions[better]] = getattr(theirs, name)[better]
     return replace(result, _findings=ours)
 
@@ -101,7 +105,7 @@ def joined(result: AttackResult, other: AttackResult) -> AttackResult:
     """`result` followed by `other`, which attacked more rows at the same budgets."""
     ours, theirs = result._findings, other._findings
     both = Findings(torch.cat([ours.points, theirs.points]))
-    for name in ("correct", "budgets", "norms", "proved"):
+    for name in vars(both).keys() - {"points"}:
         setattr(both, name, np.append(getattr(ours, name), getattr(theirs, name)))
     violations = pd.concat([result.violations, other.violations]).eq(True)
     return replace(result, rows=pd.concat([result.rows, other.rows]), violations=violations, _findings=both)

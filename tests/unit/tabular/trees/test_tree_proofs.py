@@ -6,15 +6,15 @@ from itertools import product
 import numpy as np
 import pandas as pd
 import pytest
-from lightgbm import LGBMClassifier, early_stopping
+from lightgbm import LGBMClassifier, LGBMRegressor, early_stopping
 from sklearn import ensemble, preprocessing
 from sklearn.compose import make_column_transformer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
-from sklearn.tree import DecisionTreeClassifier
-from xgboost import XGBClassifier, XGBRFClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+from xgboost import XGBClassifier, XGBRegressor, XGBRFClassifier
 
 from advbook import tabular
 from advbook.core.errors import InputError
@@ -107,17 +107,21 @@ MODELS = {
 }
 
 
+def distances(row, norm):
+    """From `row` to every row, or infinity where no attacker may go."""
+    changes = [(EVERY[name] - row[name]).fillna(0) / SCHEMA.features[name].unit for name in NUMBERS]
+    sizes = np.linalg.norm(
+        [*changes, *[(EVERY["kind"] != row["kind"]) / 4] * 2], 2 if norm == "l2" else np.inf, 0
+    )
+    return np.where(
+        (EVERY["fixed"] == row["fixed"]) & (EVERY["x"].isna() == pd.isna(row["x"])), sizes, np.inf
+    )
+
+
 def least_changes(decide, rows, norm):
     """By brute force, the distance from each row to the nearest that gets another class."""
-    distances, decided = [], decide(EVERY)
-    for row, label in zip(rows.to_dict("records"), decide(rows), strict=True):
-        changes = [(EVERY[name] - row[name]).fillna(0) / SCHEMA.features[name].unit for name in NUMBERS]
-        sizes = np.linalg.norm(
-            [*changes, *[(EVERY["kind"] != row["kind"]) / 4] * 2], 2 if norm == "l2" else np.inf, 0
-        )
-        allowed = (EVERY["fixed"] == row["fixed"]) & (EVERY["x"].isna() == pd.isna(row["x"]))
-        distances.append(sizes[allowed & (decided != label)].min(initial=np.inf))
-    return np.array(distances)
+    pairs, decided = zip(rows.to_dict("records"), decide(rows), strict=True), decide(EVERY)
+    return np.array([distances(row, norm)[decided != label].min(initial=np.inf) for row, label in pairs])
 
 
 def fitted(name, count=6):
@@ -224,7 +228,7 @@ def test_any_other_model_is_refused_by_name(model, cause):
 def test_trees_that_are_misread_are_refused(monkeypatch):
     rows = pd.DataFrame({"x": np.linspace(-1, 1, 100)})
     monkeypatch.setattr(libraries, "_LESS", -1)  # XGBoost's < is read as <=
-    with pytest.raises(InputError, match="other probabilities"):
+    with pytest.raises(InputError, match="other outputs"):
         tabular.prove(xgb().fit(rows, rows["x"] > 0), rows[:1], [0], LINE, 0.1)
 
 
@@ -306,3 +310,31 @@ def test_without_treelite_the_attack_queries_and_a_proof_names_the_extra(monkeyp
     assert tabular.attack(*case).robust_accuracy.item() == 0
     with pytest.raises(InputError, match=r"advbook\[trees\]"):
         tabular.prove(*case)
+
+
+REGRESSORS = {
+    "tree": encoded(DecisionTreeRegressor(max_depth=5, random_state=0)),
+    "forest": encoded(forest(ensemble.RandomForestRegressor, max_depth=3)),
+    "boosting": encoded(ensemble.GradientBoostingRegressor(n_estimators=5, random_state=0), impute=True),
+    "histograms": ensemble.HistGradientBoostingRegressor(loss="gamma", max_iter=5, max_depth=3),
+    "xgboost": xgb(XGBRegressor, objective="count:poisson"),
+    "lightgbm": LGBMRegressor(n_estimators=5, num_leaves=8, n_jobs=1, verbose=-1),
+}
+
+
+@pytest.mark.parametrize(("name", "sign"), [(name, (-1) ** k) for k, name in enumerate(REGRESSORS)])
+def test_the_largest_shift_of_a_regressor_lies_between_its_bounds(name, sign):
+    model, rows = REGRESSORS[name].fit(ROWS, 100 + 50 * labels_of(10)), ROWS.sample(2, random_state=3)
+    options = {"direction": "up" if sign > 0 else "down", "norm": "linf", "precision": 0.1}
+    found = tabular.largest_shifts(model, rows, SCHEMA, 0.27, prove=True, **options)
+    shifts = sign * (model.predict(EVERY).astype(float) - model.predict(rows)[:, None])
+    largest = np.array(
+        [
+            shift[distances(row, "linf") <= 0.27].max()
+            for shift, row in zip(shifts, rows.to_dict("records"), strict=True)
+        ]
+    )
+    lower, upper = found.table["lower"], found.table["upper"]
+    assert largest.any() and (lower <= largest + 1e-9).all() and (largest <= upper).all()
+    assert (upper <= 1.1 * lower + 1e-3).all()
+    np.testing.assert_allclose(model.predict(found.adversarial), found.table["prediction"] + sign * lower)

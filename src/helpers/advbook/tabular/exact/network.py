@@ -102,7 +102,7 @@ def check_agreement(network: Network, victim: Victim, points: Tensor, tolerance:
     """Refuse a victim whose scores on the encoded `points` are not the network's logits."""
     theirs, ours = (
         # A tiny probability has lost its logit.
-        np.maximum(x - x.max(1, keepdims=True), -30)
+        np.maximum(x - x.max(1, keepdims=True), -np.inf if victim.regresses else -30)
         for x in (victim(points).cpu().numpy(), network.logits(filled(victim, points).cpu().numpy()))
     )
     if not np.abs(theirs - ours).max() <= tolerance:

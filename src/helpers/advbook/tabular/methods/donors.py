@@ -70,9 +70,8 @@ class Donors:
         rows = rows[search.schema.valid(rows)]
         parts = [self._decisions(part) for part in rows.split(batch_size(search.schema)) if len(part)]
         classes = torch.cat([rows.new_zeros(0, dtype=torch.long), *parts])
-        kept = torch.zeros_like(classes, dtype=torch.bool)
-        for each in classes.unique():
-            kept[(classes == each).nonzero()[:MOST_KEPT]] = True
+        groups = pd.Series(classes.cpu().numpy())
+        kept = torch.from_numpy(groups.groupby(groups).cumcount().to_numpy() < MOST_KEPT).to(rows.device)
         return rows[kept], classes[kept]
 
     def _decisions(self, rows: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import ClassVar, Protocol
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -69,12 +69,12 @@ class Search:
     found: Tensor = field(init=False)
     broken: Tensor = field(init=False)
     safe: Tensor = field(init=False)  # set by a method that proves that there is nothing to find
-    floor: Tensor = field(init=False)  # set by one that proves it for a smaller radius: that radius
+    bound: Tensor = field(init=False)  # set by a bisection: the tightest that it proved
 
     def __post_init__(self) -> None:
         self.found = self.clean.clone()
         self.broken = torch.zeros_like(self.clean[:, 0], dtype=torch.bool)
-        self.safe, self.floor = torch.zeros_like(self.broken), torch.zeros_like(self.clean[:, 0])
+        self.safe, self.bound = torch.zeros_like(self.broken), torch.zeros_like(self.clean[:, 0])
         self.layout = self.schema.layout(self.clean.device)
 
     def of(self, rows: np.ndarray) -> "Search":
@@ -132,6 +132,7 @@ class Search:
 class Method(Protocol):
     """An attack. It proposes points with `search.offer`, and never decides what counts as a success."""
 
-    needs_gradients: ClassVar[bool]
+    @property
+    def needs_gradients(self) -> bool: ...
 
     def run(self, search: Search) -> None: ...

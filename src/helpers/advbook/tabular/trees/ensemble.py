@@ -63,7 +63,8 @@ class Ensemble:
         children: Each node's left and right child.
         values: `(nodes, classes)`.
         base: `(classes,)`.
-        rounding: A bound on the model's own rounding error, in a difference of two scores.
+        tolerance: The least margin that a proof relies on. It covers the model's own rounding, and the solver's.
+        logarithmic: Whether a regressor's score is the logarithm of its prediction.
         votes: For a forest, the leaves that give all their weight to one class. Their sums are exact, and
             a margin of such leaves is either a tie or far more than a proof's tolerance.
     """
@@ -76,7 +77,8 @@ class Ensemble:
     children: np.ndarray
     values: sparse.csr_array
     base: np.ndarray
-    rounding: float
+    tolerance: float
+    logarithmic: bool
     votes: np.ndarray
 
     def scores(self, chosen: np.ndarray) -> np.ndarray:

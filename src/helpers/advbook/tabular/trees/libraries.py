@@ -11,11 +11,11 @@ from scipy import sparse
 from advbook.core.errors import InputError
 from advbook.tabular.victims.decisions import LIBRARIES
 
-SINGLE_TREES = ("DecisionTreeClassifier", "ExtraTreeClassifier")
-FORESTS = (*SINGLE_TREES, "RandomForestClassifier", "ExtraTreesClassifier")
-HISTOGRAMS, LIGHTGBM = "HistGradientBoostingClassifier", "LGBMClassifier"
-XGBOOST = ("XGBClassifier", "XGBRFClassifier")
-ENSEMBLES = (*FORESTS, "GradientBoostingClassifier", HISTOGRAMS, LIGHTGBM, *XGBOOST)
+# The names of their classes, without "Classifier" or "Regressor".
+SINGLE_TREES = ("DecisionTree", "ExtraTree")
+FORESTS = (*SINGLE_TREES, "RandomForest", "ExtraTrees")
+HISTOGRAMS, LIGHTGBM, XGBOOST = "HistGradientBoosting", "LGBM", ("XGB", "XGBRF")
+ENSEMBLES = (*FORESTS, "GradientBoosting", HISTOGRAMS, LIGHTGBM, *XGBOOST)
 LIGHTGBM_ZERO = float(np.float32(1e-35))  # it reads any number up to this size as 0
 _CATEGORICAL, _LESS = 2, 2  # treelite's codes of a kind of node, and of a comparison
 _FIELDS = ("node_type", "cleft", "cright", "split_index", "default_left", "threshold", "cmp", "leaf_value")
@@ -27,7 +27,7 @@ class NotTreesError(InputError):
 
     def __init__(self, cause: str) -> None:
         super().__init__(
-            "A proof for a model with predict_proba needs trees of scikit-learn, XGBoost or LightGBM, alone or "
+            "A proof for a model that takes DataFrames needs trees of scikit-learn, XGBoost or LightGBM, alone or "
             f"after scaling, imputing and encoding, and this one {cause}."
         )
 
@@ -39,17 +39,22 @@ def kind_of(model: Any) -> str:
     return kind.__name__ if own else f"{kind.__name__} with code of its own"
 
 
+def family_of(model: Any) -> str:
+    """Its kind, which a classifier shares with the regressor of the same trees."""
+    return kind_of(model).removesuffix("Classifier").removesuffix("Regressor")
+
+
 def _imported(model: Any) -> Any:
     """The treelite model of the trees that `predict` uses."""
-    from sklearn.ensemble import RandomForestClassifier  # slow to import
+    from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor  # slow to import
 
     try:
         import treelite
     except ImportError as error:
         raise NotTreesError("cannot be read without the trees extra: pip install 'advbook[trees]'") from error
-    kind = kind_of(model)
+    kind = family_of(model)
     if kind in SINGLE_TREES:
-        forest = RandomForestClassifier(1)
+        forest = RandomForestClassifier(1) if hasattr(model, "classes_") else RandomForestRegressor(1)
         vars(forest).update({k: v for k, v in vars(model).items() if k.endswith("_")}, estimators_=[model])
         model = forest
     if kind == HISTOGRAMS:  # treelite takes no text for a category, so `Nodes.inputs` does the encoding
@@ -85,11 +90,11 @@ class Nodes:
     """All trees' nodes, in the units of the *inputs*: the columns that the last step of a pipeline gets.
 
     A class's score is its `base` plus its `values` at the leaves reached. A forest's scores are
-    probabilities, and a booster's are logits.
+    probabilities, and a booster's are logits. A regressor's are 0, and its prediction or the logarithm of that.
     """
 
     def __init__(self, model: Any) -> None:
-        self.model, self.kind, imported = model, kind_of(model), _imported(model)
+        self.model, self.kind, imported = model, family_of(model), _imported(model)
         header = imported.get_header_accessor().get_field
         trees = [imported.get_tree_accessor(k).get_field for k in range(imported.num_tree)]
         parts = [[tree(name) for tree in trees] for name in _FIELDS]
@@ -113,7 +118,7 @@ class Nodes:
                 }
         self.categorical = kinds == _CATEGORICAL
 
-        classes, ends = len(self.model.classes_), np.flatnonzero(left < 0)
+        classes, ends = len(getattr(model, "classes_", range(2))), np.flatnonzero(left < 0)
         outputs, owners = int(header("num_class")[0]), header("class_id").repeat(sizes)[ends]
         if (owners >= 0).all():
             values = leaves[ends].astype(float)[:, None]
@@ -129,7 +134,13 @@ class Nodes:
         self.base = np.append(np.zeros(classes - outputs), header("base_scores")[:outputs])
         if header("average_tree_output")[0]:
             values /= len(trees) / (outputs if values.shape[1] == 1 else 1)
-        if self.kind not in FORESTS and header("postprocessor") not in ("sigmoid", "softmax", "max_index"):
+        logits, link = hasattr(model, "classes_") and self.kind not in FORESTS, header("postprocessor")
+        self.logarithmic = link == "exponential"
+        if link not in (
+            ("sigmoid", "softmax", "max_index")
+            if logits
+            else ("identity", "identity_multiclass", "exponential")
+        ):
             raise NotTreesError(f"has the objective {getattr(self.model, 'objective', None)!r}")
         slope = 2 if getattr(self.model, "loss", None) == "exponential" else float(header("sigmoid_alpha")[0])
         rows, owners = (np.broadcast_to(x, values.shape).ravel() for x in (ends[:, None], owners))

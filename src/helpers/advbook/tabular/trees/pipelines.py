@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from advbook.tabular.trees.libraries import ENSEMBLES, NotTreesError, kind_of
+from advbook.tabular.trees.libraries import ENSEMBLES, NotTreesError, family_of, kind_of
 from advbook.tabular.victims.codings import selections
 from advbook.tabular.victims.inputs import Inputs
 
@@ -31,7 +31,7 @@ def unwrapped(model: Any) -> list[Any]:
     if kind == "Pipeline":
         steps = [step for _, step in model.steps[:-1] if step not in (None, "passthrough")]
         return [*steps, *unwrapped(model[-1])]
-    if kind not in ENSEMBLES:
+    if family_of(model) not in ENSEMBLES:
         raise NotTreesError(f"is a {kind}")
     return [model]
 

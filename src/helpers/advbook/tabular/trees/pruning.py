@@ -8,7 +8,7 @@ import torch
 from scipy import sparse
 
 from advbook.core.budgets import L2
-from advbook.tabular.search.state import MARGIN, Search
+from advbook.tabular.search.state import Search
 from advbook.tabular.trees.ensemble import Cells, Ensemble
 from advbook.tabular.trees.libraries import NotTreesError
 
@@ -32,7 +32,10 @@ def goals(search: Search, row: int, ensemble: Ensemble) -> Iterator[Goal]:
     for factors, offset in search.criterion[[row]].affine_margins(
         torch.from_numpy(ensemble.base[None]).to(search.clean)
     ):
-        room = (MARGIN + ensemble.rounding) * max(1, np.abs(factors).sum() / 2)
+        if ensemble.logarithmic:  # a prediction is positive, so it never falls below a level that is not
+            level = -offset * factors[1]
+            offset = -factors[1] * np.log(level) if level > 0 else np.inf * factors[1]
+        room = ensemble.tolerance * max(1, np.abs(factors).sum() / 2)
         yield Goal(ensemble.values @ factors, factors @ ensemble.base + offset, room)
 
 

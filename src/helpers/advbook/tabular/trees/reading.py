@@ -82,7 +82,7 @@ class _Reader:
         )
         if getattr(model, "_preprocessor", None):  # a histogram booster puts its categories first
             names = [names[k] for k in np.argsort(~model.is_categorical_, stable=True)]
-        if victim.rule.method != "predict_proba":
+        if victim.rule.method == "decision_function":
             raise NotTreesError(f"has a threshold on its {victim.rule.method}")
         self.nodes = Nodes(model)
         self.source = pd.Index(list(self.schema.features)).get_indexer(names)  # of each input
@@ -226,7 +226,10 @@ class _Reader:
         cells, tests = self._tests(distinct)
 
         # A cut-off shifts a logit, and weighs a probability.
-        forest, shift = nodes.kind in FORESTS, np.append(np.zeros(len(nodes.base) - 1), offset)
+        forest, shift = (
+            nodes.kind in FORESTS and not self.victim.regresses,
+            np.append(np.zeros(len(nodes.base) - 1), offset),
+        )
         weights = np.exp(shift - shift.max()) if forest else np.ones_like(shift)
         sizes = abs(nodes.values).max(1).toarray().ravel()
         total = np.maximum.reduceat(sizes, nodes.roots).sum() + np.abs(nodes.base).max()
@@ -234,6 +237,7 @@ class _Reader:
         rounding = nodes.precision * (
             (len(nodes.roots) + 2) * total + 4 * (1 if forest else 1 + np.exp(abs(offset)))
         )
+        margin = MARGIN * (sizes.max() if self.victim.regresses else 1)  # a prediction has units of its own
         ensemble = Ensemble(
             cells=cells,
             tests=tests,
@@ -243,17 +247,24 @@ class _Reader:
             children=nodes.children,
             values=sparse.csr_array(nodes.values @ sparse.diags_array(weights)),
             base=nodes.base + shift * (not forest),
-            rounding=rounding,
+            tolerance=rounding + margin,
+            logarithmic=nodes.logarithmic,
             votes=(forest and 1 / len(nodes.roots) > 4 * MARGIN) & (sizes == 1 / len(nodes.roots)),
         )
-        self._check(
-            ensemble, lambda scores: scores / weights if forest else special.softmax(scores - shift, 1)
-        )
+        chosen, theirs = self._probes(cells)
+        scores, allowed = ensemble.scores(chosen), rounding + margin / 10
+        if self.victim.regresses:
+            wrong = ~(np.abs((np.log(theirs) if nodes.logarithmic else theirs) - scores[:, 1:]) <= allowed)
+        else:
+            ours = scores / weights if forest else special.softmax(scores - shift, 1)
+            wrong = ~(np.abs(theirs - ours) <= allowed * ours + 4 * nodes.precision)
+        if wrong.any():
+            raise NotTreesError("gives other outputs than the trees that were read from it")
         return ensemble
 
-    def _check(self, ensemble: Ensemble, probabilities: Callable[[np.ndarray], np.ndarray]) -> None:
-        """Refuse a model that differs on rows whose every value is at a threshold, or the next one past it."""
-        cells, random = ensemble.cells, np.random.default_rng(0)
+    def _probes(self, cells: Cells) -> tuple[np.ndarray, np.ndarray]:
+        """The cells of rows whose every value is at a threshold or the next one past it, and the model's outputs."""
+        random = np.random.default_rng(0)
         count, sizes = (
             min(CHECKED, BATCH_VALUES // len(self.row), 64 * len(cells)),
             np.bincount(cells.feature),
@@ -262,7 +273,4 @@ class _Reader:
         chosen = np.flatnonzero(cells.first) + draws // 2
         values, rows = self._edges(cells)[draws % 2, chosen], np.arange(count)[:, None]
         points = torch.from_numpy(self._points(count, rows, cells.column[chosen], values))
-        theirs, ours = self.victim.outputs(points).cpu().numpy(), probabilities(ensemble.scores(chosen))
-        allowed = (ensemble.rounding + MARGIN / 10) * ours + 4 * self.nodes.precision
-        if theirs.shape != ours.shape or not (np.abs(theirs - ours) <= allowed).all():
-            raise NotTreesError("gives other probabilities than the trees that were read from it")
+        return chosen, self.victim.outputs(points).cpu().numpy()

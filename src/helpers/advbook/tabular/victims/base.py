@@ -31,10 +31,12 @@ def _per_class(scores: Tensor) -> Tensor:
 class Victim:
     """Maps encoded float64 rows `(..., width)` to scores `(..., classes)`, whose largest is the decision.
 
+    If it `regresses`, its scores are 0 and its prediction, which is also its decision.
     `examine` comes first: it learns the classes, and how the classifier decides between them.
     """
 
-    def __init__(self, classifier: Any, device: torch.device, cutoff: float | None) -> None:
+    def __init__(self, classifier: Any, device: torch.device, cutoff: float | None, regresses: bool) -> None:
+        self.regresses = regresses
         self.classifier, self.device = classifier, device
         self.cutoff = check("cutoff", cutoff, Fraction | None)
         self.classes: list[Any] = []
@@ -160,6 +162,8 @@ class Victim:
 
     def decisions(self, scores: Tensor) -> Tensor:
         """The position among `classes` that each row's scores stand for, or -1 where one of them is NaN."""
+        if self.regresses:
+            return scores[..., 1]
         return scores.argmax(-1).masked_fill(scores.isnan().any(-1), -1)
 
     @torch.no_grad()
@@ -192,6 +196,10 @@ class Victim:
                 "The classifier gave two different outputs for the same row. It is random, or holds a "
                 "network in training mode: call .eval() on it."
             )
+        if self.regresses:
+            if output.shape[1] != 1:
+                raise InputError(f"A regressor must return one number for each row, not {output.shape[1]}.")
+            return
         with model_errors("to name its classes"):
             classes = getattr(self.classifier, "classes_", range(max(output.shape[1], 2)))
         self.classes = np.asarray(classes).tolist()

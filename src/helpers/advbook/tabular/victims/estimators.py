@@ -15,12 +15,18 @@ from advbook.tabular.victims.inputs import Inputs
 
 
 class Estimator(Victim):
-    """An object with `predict_proba(DataFrame)`, or with `predict` and `decision_function`."""
+    """An object with `predict_proba(DataFrame)`, or with `predict` and `decision_function`, or a regressor."""
 
     def __init__(
-        self, classifier: Any, device: torch.device, schema: Schema, rows: pd.DataFrame, cutoff: float | None
+        self,
+        classifier: Any,
+        device: torch.device,
+        schema: Schema,
+        rows: pd.DataFrame,
+        cutoff: float | None,
+        regresses: bool,
     ) -> None:
-        super().__init__(classifier, device, cutoff)
+        super().__init__(classifier, device, cutoff, regresses)
         self.inputs = Inputs(classifier, schema, rows)
         self.rules = self.inputs.rules
         self.notes = [
@@ -29,8 +35,8 @@ class Estimator(Victim):
             for name, coding in self.inputs.codings.items()
             if coding.by_codes and not coding.stated
         ]
-        self.rule = decisions.rule_of(classifier, self.cutoff)
-        self.has_predict = hasattr(classifier, "predict")
+        self.rule = decisions.Rule("predict") if regresses else decisions.rule_of(classifier, self.cutoff)
+        self.has_predict = hasattr(classifier, "predict") and not regresses
         self.may_overrule = self.has_predict and not decisions.is_known(classifier)
 
     def _output(self, encoded: Tensor) -> Tensor:

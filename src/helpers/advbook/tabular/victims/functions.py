@@ -19,8 +19,10 @@ from advbook.tabular.victims.base import Victim, log_odds
 class Function(Victim):
     """A torch module, or any function from a tensor to logits."""
 
-    def __init__(self, classifier: Any, device: torch.device, schema: Schema, cutoff: float | None) -> None:
-        super().__init__(classifier, device, cutoff)
+    def __init__(
+        self, classifier: Any, device: torch.device, schema: Schema, cutoff: float | None, regresses: bool
+    ) -> None:
+        super().__init__(classifier, device, cutoff, regresses)
         self.offset = -log_odds(self.cutoff or 0.5)
         self.dtype, *self.other_dtypes = input_dtypes(classifier, schema)
         self.schema, self.mutable = schema, schema.layout(device).mutable
@@ -63,7 +65,7 @@ class Function(Victim):
     def examine(self, sample: Tensor) -> None:
         super().examine(sample)
         self.other_dtypes.clear()
-        if hasattr(self.classifier, "predict"):
+        if hasattr(self.classifier, "predict") and not self.regresses:
             self._examine_predict(sample)
         self.predict(sample)
         sample = sample.clone().requires_grad_()

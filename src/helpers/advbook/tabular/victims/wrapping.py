@@ -18,8 +18,10 @@ from advbook.tabular.victims.estimators import Estimator
 from advbook.tabular.victims.functions import Function, backward_errors, evaluating, same_columns, weights_of
 
 
-def takes_frames(classifier: Any) -> bool:
+def takes_frames(classifier: Any, regresses: bool = False) -> bool:
     """Whether it is called on DataFrames, and not on encoded rows."""
+    if regresses:
+        return hasattr(classifier, "predict") and not isinstance(classifier, nn.Module)
     # The `forward` of another module that has `predict_proba` may well expect inputs that are already scaled.
     return not isinstance(classifier, Classifier) and (
         hasattr(classifier, "predict_proba")
@@ -34,13 +36,16 @@ def victim_of(
     rows: pd.DataFrame,
     device: str | torch.device,
     cutoff: float | None = None,
+    regresses: bool = False,
 ) -> Iterator[Victim]:
     """Wrap `classifier`, and leave it as it was. Only a module can move: for others `"auto"` is the CPU."""
-    by_frames = takes_frames(classifier)
+    by_frames = takes_frames(classifier, regresses)
+    if regresses and (cutoff is not None or hasattr(classifier, "classes_") or takes_frames(classifier)):
+        raise InputError("A shift is for a regressor, which has neither classes nor a cutoff.")
     if not by_frames and not callable(classifier):
         raise InputError(
             "classifier must have predict_proba, or predict and decision_function, or be a function from a "
-            f"tensor to logits, not {type(classifier).__name__}."
+            f"tensor to logits, not {type(classifier).__name__}. A regressor needs predict, and a Shift for the labels."
         )
     if isinstance(classifier, Classifier):
         same_columns(classifier.schema, schema)
@@ -50,8 +55,8 @@ def victim_of(
         classifier = copy.deepcopy(classifier).to(chosen)
     with model_errors("to describe itself"):
         if by_frames:
-            victim: Victim = Estimator(classifier, chosen, schema, rows, cutoff)
+            victim: Victim = Estimator(classifier, chosen, schema, rows, cutoff, regresses)
         else:
-            victim = Function(classifier, chosen, schema, cutoff)
+            victim = Function(classifier, chosen, schema, cutoff, regresses)
     with evaluating(classifier) if isinstance(classifier, nn.Module) else nullcontext(), backward_errors():
         yield victim
