@@ -38,8 +38,21 @@ def faults(document, clean, row, epsilon, norm="l2"):
             continue
         found += [f"bounds {name}"] * (not feature["min"] <= new <= feature["max"])
         found += [f"type {name}"] * (feature["type"] == "integer" and new != round(new))
+        most = min(
+            feature.get("max_change", math.inf),
+            feature["max_share"] * abs(old) if "max_share" in feature else math.inf,
+        )
+        wrong_way = {"up": new < old, "down": new > old}.get(feature.get("direction"), False)
+        found += [f"limit {name}"] * bool(wrong_way or abs(new - old) > most * (1 + 1e-9))
         scale = feature.get("scale") or feature["max"] - feature["min"] or 1
         changes.append(float(abs(Fraction(new) - Fraction(old))) / scale)
+    defined = {c["rule"].partition(" == ")[0] for c in document["constraints"]}
+    changed = [
+        name
+        for name in document["features"].keys() - defined
+        if pd.notna(row[name]) and row[name] != clean[name]
+    ]
+    found += ["too many changes"] * (len(changed) > document.get("max_changed", math.inf))
     size = math.hypot(*changes) if norm == "l2" else max(changes, default=0)
     found += ["norm"] * (size > epsilon * (1 + 1e-9))
     return found + [c["rule"] for c in document["constraints"] if not holds(c["rule"], c["tolerance"], row)]

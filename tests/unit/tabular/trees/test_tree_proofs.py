@@ -338,3 +338,21 @@ def test_the_largest_shift_of_a_regressor_lies_between_its_bounds(name, sign):
     assert largest.any() and (lower <= largest + 1e-9).all() and (largest <= upper).all()
     assert (upper <= 1.1 * lower + 1e-3).all()
     np.testing.assert_allclose(model.predict(found.adversarial), found.table["prediction"] + sign * lower)
+
+
+@pytest.mark.parametrize(("norm", "most", "first"), [("l2", 1, None), ("linf", 2, None), ("l2", 2, "auto")])
+def test_a_proof_keeps_the_limits_on_a_change(norm, most, first):
+    model, decide, rows, _ = fitted("xgboost", 12)
+    limited = {"x": {"max_change": 1}, "a": {"direction": "down"}, "b": {"max_share": 0.4}}
+    features = {name: feature | limited.get(name, {}) for name, feature in FEATURES.items()}
+    schema, labels = tabular.Schema(features, SCHEMA.to_dict()["constraints"], most), decide(rows)
+    decided, expected = decide(EVERY), []
+    for row, label in zip(rows.to_dict("records"), labels, strict=True):
+        x, a, b = ((EVERY[name] - row[name]).fillna(0) for name in "xab")
+        count = np.sum([x != 0, a != 0, b != 0, EVERY["kind"] != row["kind"]], 0)
+        kept = (x.abs() <= 1) & (a <= 0) & (b.abs() <= 0.4 * row["b"]) & (count <= most)
+        broken = (kept & (distances(row, norm) <= 0.43) & (decided != label)).any()
+        expected.append("broken" if broken else "proved_safe")
+    result = tabular.prove(model, rows, labels, schema, 0.43, norm=norm, first=first)
+    assert result.table["status"].tolist() == expected and len(set(expected)) == 2
+    assert false_successes(result, decide, labels, 0.43, norm) == []

@@ -99,7 +99,8 @@ def _in_order(schema: tabular.Schema, names: list[str]) -> tabular.Schema:
         odd = min(set(names) ^ set(schema.features))
         raise InputError(f"Only one of the schema and the model's feature_names_in_ has {odd!r}.")
     document = schema.to_dict()
-    return tabular.Schema({name: document["features"][name] for name in names}, document["constraints"])
+    document["features"] = {name: document["features"][name] for name in names}
+    return tabular.Schema(**document)
 
 
 def _renamed(table: pd.DataFrame, names: Iterable[str], target: str | None, owner: str) -> pd.DataFrame:

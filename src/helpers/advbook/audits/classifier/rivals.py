@@ -75,7 +75,9 @@ def schema_of(baseline: Baseline) -> tabular.Schema | None:
     if baseline["written_as"] == 1:
         return None
     document = check("baseline's schema_used", baseline["schema_used"], dict[str, Any])
-    return tabular.Schema(document.get("features", {}), document.get("constraints", ()))
+    return tabular.Schema(
+        document.get("features", {}), document.get("constraints", ()), document.get("max_changed")
+    )
 
 
 def earlier(baseline: Baseline, dataset: Dataset, plan: Plan) -> Rival:

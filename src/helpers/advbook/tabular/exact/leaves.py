@@ -19,15 +19,19 @@ class LeafProgram:
     def __init__(self, pruned: Pruned, goal: Goal, harmless: list[np.ndarray]) -> None:
         self.pruned, self.program, cells = pruned, Program(), pruned.cells
         program, (low, high) = self.program, np.nan_to_num([pruned.low, pruned.high])
-        self.columns = Relaxation(program, pruned.search.schema, low, high, np.isnan(pruned.clean)).columns
+        schema = pruned.search.schema
+        rules = Relaxation(program, schema, low, high, np.isnan(pruned.clean))
+        self.columns = rules.columns
         # Only a column that some condition reads needs a value as well as a cell.
         read = {int(place) for terms, _ in program.conditions for place in np.flatnonzero(terms)}
-        self.tied = [k for k in np.flatnonzero(low < high) if len(self.columns[k].terms) - 1 in read]
+        self.tied = [int(k) for k in np.flatnonzero(low < high) if len(self.columns[k].terms) - 1 in read]
         later, identity = np.flatnonzero(~cells.first), sparse.eye_array(len(cells), format="csr")
         self.indicators = np.zeros(len(cells), int)  # their variables. A first cell's is the number 1
         self.indicators[later] = program.shares(len(later), whole=True)
         program.block(identity[later] - identity[later - 1], self.indicators)
         self._tie()
+        if schema.max_changed:
+            self._count(rules.gates(schema, pruned.clean, self.tied), schema.max_changed)
         self._add_leaves(goal, harmless)
 
     def _function(self, values: np.ndarray, among: np.ndarray) -> Linear:
@@ -54,6 +58,14 @@ class LeafProgram:
                     program.at_most_zero(change * (a + b) - a * b - cost)
                 loose, spent = loose & ~own, spent + cost
         program.at_most_zero(spent + self._function(pruned.costs, loose))
+
+    def _count(self, gates: dict[int, Linear], most: int) -> None:
+        """A feature changes if it leaves the row's own cell, or if it is tied and opens its gate."""
+        pruned, features = self.pruned, self.pruned.cells.feature
+        for feature, gate in gates.items():
+            self.program.at_most_zero(self._function(pruned.changes, features == feature) - gate)
+        others = self._function(pruned.changes, ~np.isin(features, list(gates)))
+        self.program.at_most_zero(sum(gates.values(), others - most))
 
     def _add_leaves(self, goal: Goal, harmless: list[np.ndarray]) -> None:
         """Each tree takes one leaf, and its leaves behind an answer take no more than that answer gives."""

@@ -17,6 +17,7 @@ from advbook.tabular.exact.program import Infeasible, Linear, OutOfTime, Program
 from advbook.tabular.exact.relaxation import Relaxation
 from advbook.tabular.exact.rounding import rounding_error
 from advbook.tabular.exact.tracing import Trace
+from advbook.tabular.schema import limits
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.projection import Projector
@@ -53,7 +54,7 @@ class Exact:
                 continue
             points = _test_points(search, row, lows[row], highs[row])
             check_agreement(network, search.victim, points, tolerance)
-            low, high, missing = (x.cpu().numpy() for x in (lows[row], highs[row], search.clean[row].isnan()))
+            low, high, own = (x.cpu().numpy() for x in (lows[row], highs[row], search.clean[row]))
             deadline, criterion = time.monotonic() + self.seconds, search.criterion[[row]]
             logits = torch.from_numpy(network.logits(clean[[row]].cpu().numpy())).to(clean)
             offer, proved = partial(_offer, search, lattice, projector, row), []
@@ -61,7 +62,7 @@ class Exact:
                 if not search.broken[row]:
                     room = tolerance * max(1, np.abs(factors).sum() / 2)  # it covers two logits' errors
                     bias = factors @ biases + offset - room
-                    query = _Query(network, search.schema, low, high, missing, factors @ weights, bias)
+                    query = _Query(network, search.schema, low, high, own, factors @ weights, bias)
                     proved.append(query.proved(offer, deadline))
             search.safe[row] = all(proved) and not search.broken[row]
             search.update_bar(0)
@@ -81,7 +82,9 @@ def _offer(search: Search, lattice: Lattice, projector: Projector, row: int, poi
     clean = search.clean[owners]
     given = torch.from_numpy(points).to(clean)
     move = search.schema.change(given, clean)
-    rounded = (clean + move.round().where(layout.whole, move * (1 - 1e-9))).clamp(layout.low, layout.high)
+    rounded = limits.clamped(
+        search.schema, clean + move.round().where(layout.whole, move * (1 - 1e-9)), clean
+    )
     search.offer(owners.repeat(2), torch.cat([rounded, projector.near(lattice[owners], given)]))
     return bool(search.broken[row])
 
@@ -97,7 +100,7 @@ class _Query:
     schema: Schema
     low: np.ndarray
     high: np.ndarray
-    missing: np.ndarray  # the columns that have no value
+    clean: np.ndarray  # the row itself, with NaN where it has no value
     weights: np.ndarray
     bias: float
 
@@ -151,7 +154,12 @@ class _Query:
         A unit that is always on, or always off, needs no variable.
         """
         program, width = Program(), self.network.width
-        before = Relaxation(program, self.schema, self.low[:width], self.high[:width], self.missing).columns
+        rules = Relaxation(program, self.schema, self.low[:width], self.high[:width], np.isnan(self.clean))
+        if most := self.schema.max_changed:
+            program.at_most_zero(
+                sum(rules.gates(self.schema, self.clean, range(width)).values(), Linear(-most))
+            )
+        before = rules.columns
         after = list(before)
 
         def stacked(values: list[Linear]) -> np.ndarray:

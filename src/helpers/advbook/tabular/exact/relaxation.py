@@ -81,6 +81,17 @@ class Relaxation:
         for rule in schema.rules:
             self._require(self._formula(rule.condition))
 
+    def gates(self, schema: Schema, clean: np.ndarray, columns: Iterable[int]) -> dict[int, Linear]:
+        """By feature, a binary variable that is 1 if one of these `columns` differs from `clean`, where that counts."""
+        layout, gates = schema.layout(torch.device("cpu")), dict[int, Linear]()
+        for k in (k for k in columns if layout.counted[k] and not np.isnan(clean[k])):
+            if (owner := int(layout.owner[k])) not in gates:
+                gates[owner] = self.program.variable(0, 1, whole=True)
+            least, most = self.program.extent(change := self.columns[k] - clean[k])
+            self.program.at_most_zero(change - gates[owner] * most)
+            self.program.at_most_zero(gates[owner] * least - change)
+        return gates
+
     def _require(self, formula: Formula, gate: Linear | None = None) -> None:
         """Make `formula` hold wherever the binary `gate` is 1."""
         gate = gate or Linear(1)

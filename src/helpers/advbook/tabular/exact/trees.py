@@ -11,6 +11,7 @@ import torch
 from advbook.tabular.exact.leaves import LeafProgram
 from advbook.tabular.exact.program import Infeasible, OutOfTime
 from advbook.tabular.schema.expressions import columns_read
+from advbook.tabular.schema.limits import clamped
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.projection import Projector
 from advbook.tabular.search.state import Method, Search, admissible
@@ -126,6 +127,12 @@ class _Query:
         points = np.where(self.ruled, point + (2 * draws[0] - 1) * (high - low) * sizes, pruned.clean)
         points[0] = pruned.clean
         points = np.where(self.integer, points.round(), points).clip(low, high)
+        if search.schema.max_changed:  # undo the least changes, unless the leaves need them
+            points = (
+                clamped(search.schema, torch.from_numpy(points), torch.from_numpy(pruned.clean))
+                .numpy()
+                .clip(low, high)
+            )
         rows = search.schema.repair(torch.from_numpy(points).to(search.clean))
         valid = rows[admissible(search.schema, search.ball, search.radius, rows, search.clean[[self.row]])]
         search.offer(

@@ -13,6 +13,7 @@ from advbook.core.budgets import L2
 from advbook.core.descent import Schedule
 from advbook.tabular.methods.mutation import mutated
 from advbook.tabular.methods.reallocation import ALLOCATIONS, VALUES, allocations, trial_values
+from advbook.tabular.schema import limits
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.lattice import Lattice
 from advbook.tabular.search.pgd import descend_in_box
@@ -26,12 +27,18 @@ LONG_RUNS = ((0.15, 24), (0.05, 72))  # in L-infinity, a margin this near gets t
 REALLOCATIONS = ((1.0, 2), (0.3, 5), (0.1, 16))  # in L2 without gradients, it gets this many turns
 
 
+def selection_turns(schema: Schema) -> int:
+    """Those of `Ensemble.select`: one to fill each place, and as many to exchange."""
+    return 2 * min(schema.max_changed or 0, len(schema.features))
+
+
 def round_queries(schema: Schema, norm: str) -> int:
     """The most queries that one round makes for one row, to a classifier without gradients."""
     columns = sum(feature.mutable for feature in schema.owners)
     differences = DIFFERENCE_STEPS + (2 * STEPS if schema.rules and norm == "linf" else 0)
     turns = sum(count for _, count in REALLOCATIONS) if norm == "l2" else 0
     probes = differences * (1 + 2 * columns) + turns * (ALLOCATIONS + VALUES * columns)
+    probes += selection_turns(schema) * (ALLOCATIONS + 3 * columns)
     return (STARTS + 1) * STEPS + GENERATIONS * OFFSPRING + 3 + probes
 
 
@@ -78,6 +85,8 @@ class Ensemble:
             self.pgd_along_rules(rows, self.gradient if search.victim.differentiable else self.differences)
         for rows in search.batches(1):
             self.pgd(rows, range(number, number + 1), DIFFERENCE_STEPS, self.differences)
+        for rows in search.batches(ALLOCATIONS) if search.schema.max_changed else ():
+            self.select(rows, number)
         for rows in search.batches(OFFSPRING):
             self.evolve(rows, range(GENERATIONS))
         if self.lattice.euclidean and not search.victim.has_gradients:
@@ -181,6 +190,29 @@ class Ensemble:
             rises = functional.pad(rises.nan_to_num(torch.inf, torch.inf), (1, 0))
             deltas = allocations(batch.lattice, values, rises, draws[..., VALUES:].mT)
             self._score(combined, *self.projector.project(combined.lattice, deltas.flatten(0, 1)))
+
+    def select(self, rows: Tensor, number: int) -> None:
+        """Under `max_changed`: each turn adds the feature that helps most, in place of another if need be."""
+        search, schema, moves = self.search, self.search.schema, torch.zeros_like(self.best[rows])
+        for turn in range(selection_turns(schema)):
+            batch, tried = self._batch(rows, 1), self._batch(rows, ALLOCATIONS)
+            draws = search.uniform(rows, ("select", number, turn), schema.width, 2)
+            moves = moves * limits.largest(
+                schema, (moves != 0) * draws[..., 0], (schema.max_changed or 0) - 1
+            )
+            low, high = batch.lattice.low, batch.lattice.high
+            values = torch.stack([low, high, low.lerp(high, draws[..., 1]).round()], -1).double()
+            losses = self._probe(batch, moves, values, (values != 0) & ~search.broken[rows, None, None])
+            least, places = losses.nan_to_num(torch.inf, torch.inf).min(-1)
+            columns = least.argsort(stable=True)[
+                :, torch.arange(ALLOCATIONS, device=rows.device) % schema.width, None
+            ]
+            others = moves[:, None] * (search.layout.owner != search.layout.owner[columns])
+            chosen = values.gather(2, places[..., None]).mT.expand_as(others).gather(2, columns)
+            deltas = others.scatter(2, columns, chosen).float() * self.lattice.cost
+            found, allowed = self.projector.project(tried.lattice, deltas.flatten(0, 1))
+            best = self._score(tried, found, allowed)[2].argmin(1)
+            moves = found.view_as(others).take_along_dim(best[:, None, None], 1)[:, 0]
 
     def pgd(self, rows: Tensor, starts: range, steps: int, estimate: Gradient) -> None:
         """PGD on a continuous perturbation, scored at its projection. Start 0 is the clean row."""

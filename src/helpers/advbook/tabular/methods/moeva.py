@@ -11,6 +11,7 @@ from torch.nn import functional
 from advbook.core.checks import Count, Settings
 from advbook.tabular.methods.pareto import survivors
 from advbook.tabular.methods.penalised import CAPGD
+from advbook.tabular.schema import limits
 from advbook.tabular.search.state import Search, distance
 
 CROSSOVER_RATE, ETA = 0.9, 20
@@ -55,6 +56,8 @@ class MOEVA(Settings):
             _mutate(search, rows, children, genes, generation)
             if search.schema.nullable:
                 children.masked_fill_(search.clean[rows, None].isnan(), torch.nan)
+            if search.schema.limited:
+                children = limits.clamped(search.schema, children, search.clean[rows, None])
             children = search.schema.repair(children)
             free = order[:, self.population :]
             pool[each, free], objectives[each, free] = children, _objectives(search, rows, children)

@@ -13,6 +13,7 @@ from torch.nn import functional
 
 from advbook.core.checks import Count, NonNegative, Positive, Settings
 from advbook.core.errors import InputError
+from advbook.tabular.schema import limits
 from advbook.tabular.schema.frames import aligned_labels
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.search.state import Search
@@ -27,7 +28,8 @@ class _Relaxation:
         self.search, self.rows, self.layout = search, rows, search.layout
         self.clean, self.radius = search.clean[rows], MARGIN * search.radius
         self.movable = self.layout.mutable & ~self.clean.isnan()
-        self.low, self.high = (self.change(bound) * self.movable for bound in self.layout[:2])
+        ends = limits.bounds(search.schema, self.clean) if search.schema.limited else self.layout[:2]
+        self.low, self.high = (self.change(bound) * self.movable for bound in ends)
 
     def point(self, delta: Tensor) -> Tensor:
         return self.clean + delta * self.layout.scale
@@ -59,7 +61,7 @@ class _Relaxation:
         for place in self.search.schema.categories:
             chosen = (self.clean + move)[:, place].argmax(1)
             point[:, place] = functional.one_hot(chosen, place.stop - place.start)
-        point = point.clamp(self.layout.low, self.layout.high).masked_fill(self.clean.isnan(), torch.nan)
+        point = limits.clamped(self.search.schema, point, self.clean)
         self.search.offer(self.rows, self.search.schema.repair(point))
 
 

@@ -1,4 +1,4 @@
-"""The two sections of a schema as plain data, from a file, a model or the user's code, and their check."""
+"""The sections of a schema as plain data, from a file, a model or the user's code, and their check."""
 
 from collections.abc import Mapping, Sized
 from typing import Annotated
@@ -28,6 +28,7 @@ class _Constraint(BaseModel, extra="forbid", allow_inf_nan=False):
 class Document(BaseModel):
     features: Annotated[dict[StrictStr, Feature], Field(min_length=1)]
     constraints: Annotated[list[_Constraint], Field(max_length=MAX_RULES, fail_fast=True)]
+    max_changed: Annotated[int, Field(ge=1, le=MAX_COLUMNS, strict=True)] | None
 
 
 def _width(feature: object) -> int:
@@ -35,12 +36,14 @@ def _width(feature: object) -> int:
     return max(len(values), 1) if isinstance(values, Sized) else 1
 
 
-def validated(features: object, constraints: object) -> Document:
-    """The two sections, or an error with the place of the first fault."""
+def validated(features: object, constraints: object, max_changed: object) -> Document:
+    """The sections, or an error with the place of the first fault."""
     if isinstance(features, Mapping) and (width := sum(map(_width, features.values()))) > MAX_COLUMNS:
         raise InputError(f"The schema has {width:,} encoded columns; the limit is {MAX_COLUMNS:,}.")
     try:
-        return Document.model_validate({"features": features, "constraints": constraints or []})
+        return Document.model_validate(
+            {"features": features, "constraints": constraints or [], "max_changed": max_changed}
+        )
     except ValidationError as error:
         fault = error.errors(include_input=False)[0]
         path = [part + 1 if isinstance(part, int) else part for part in fault["loc"][:4]]

@@ -1,5 +1,6 @@
 """One feature of a schema: its type, its bounds, whether it may change, and what a change costs."""
 
+import math
 from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, Field, StrictBool, StrictFloat, StrictInt, StrictStr, model_validator
@@ -21,6 +22,9 @@ class Feature(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         nullable: Whether a valid row may lack it. A missing value stays missing under attack.
         scale: The change that counts as a distance of 1. It defaults to `max - min`, and to 1 for each
             of a category's one-hot columns.
+        direction: `"up"` if the attacker may only raise a number, or `"down"`.
+        max_change: The most that the attacker may change a number, in its own units.
+        max_share: The same, as a share of the size of the row's own value.
     """
 
     type: Literal["real", "integer", "category"]
@@ -30,12 +34,17 @@ class Feature(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
     mutable: bool = True
     nullable: bool = False
     scale: Annotated[float, Field(gt=0)] | None = None
+    direction: Literal["up", "down"] | None = None
+    max_change: Annotated[float, Field(gt=0)] | None = None
+    max_share: Annotated[float, Field(gt=0)] | None = None
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.type == "category":
             if not self.values or self.min is not None or self.max is not None:
                 raise ValueError("a category needs values, and takes no min or max")
+            if self.limited:
+                raise ValueError("direction, max_change and max_share are for numbers")
             if len({isinstance(value, bool) for value in self.values}) > 1:
                 raise ValueError("YAML reads yes, no, on and off as true or false: put them in quotes")
             if len(set(self.values)) < len(self.values):
@@ -57,6 +66,17 @@ class Feature(BaseModel, extra="forbid", frozen=True, allow_inf_nan=False):
         if self.type != "real" and self.unit < 1 / REACH:
             raise ValueError("its scale is below 1e-15, and it changes in steps of 1")
         return self
+
+    @property
+    def limited(self) -> bool:
+        """Whether it has a limit on its change, besides its bounds."""
+        return bool(self.direction or self.max_change or self.max_share)
+
+    @property
+    def limits(self) -> tuple[float, float, float]:
+        """The most that it may fall and rise, and either as a share of its size. They are infinite if not limited."""
+        amount, share = self.max_change or math.inf, self.max_share or math.inf
+        return 0.0 if self.direction == "up" else amount, 0.0 if self.direction == "down" else amount, share
 
     @property
     def width(self) -> int:

@@ -27,6 +27,10 @@ class Layout(NamedTuple):
     mutable: Tensor
     nullable: Tensor
     owner: Tensor
+    fall: Tensor  # this and the next two are `Feature.limits`
+    rise: Tensor
+    share: Tensor
+    counted: Tensor  # towards `max_changed`
 
 
 class Schema:
@@ -38,17 +42,21 @@ class Schema:
     Args:
         features: By name, a `Feature` or a dict of its fields, as in a schema file.
         constraints: Each a rule as text, or a dict with `rule` and `tolerance`.
+        max_changed: How many features the attacker may change in one row. One that a rule defines is not counted.
     """
 
-    def __init__(self, features: Mapping[str, Any], constraints: Sequence[Any] = ()) -> None:
-        document = validated(features, constraints)
-        self.features = document.features
+    def __init__(
+        self, features: Mapping[str, Any], constraints: Sequence[Any] = (), max_changed: int | None = None
+    ) -> None:
+        document = validated(features, constraints, max_changed)
+        self.features, self.max_changed = document.features, document.max_changed
         ends = list(accumulate(feature.width for feature in self.features.values()))
         self.width = ends[-1]
         self.slices = {name: slice(a, b) for name, a, b in zip(self.features, [0, *ends], ends, strict=False)}
         self.categories = [self.slices[name] for name, feature in self.features.items() if feature.values]
         self.owners = [feature for feature in self.features.values() for _ in range(feature.width)]
         self.nullable = any(feature.nullable for feature in self.owners)
+        self.limited = bool(self.max_changed) or any(feature.limited for feature in self.owners)
         self.needs_float64 = any(feature.needs_float64 for feature in self.owners)
         written = [(item.rule, item.tolerance) for item in document.constraints]
         self.rules = rules.parse(written, self.features, self.slices)
@@ -64,12 +72,17 @@ class Schema:
         """Plain data, such that `Schema(**schema.to_dict())` is the same schema."""
         features = {k: f.model_dump(mode="json", exclude_defaults=True) for k, f in self.features.items()}
         constraints = [{"rule": rule.text, "tolerance": rule.tolerance} for rule in self.rules]
-        return {"features": features, "constraints": constraints}
+        most = {"max_changed": self.max_changed} if self.max_changed else {}
+        return {"features": features, "constraints": constraints} | most
 
     def with_rules(self, texts: Sequence[str]) -> "Schema":
         """This schema with those of the rules `texts` that it lacks."""
         added = [text for text in texts if all(text != rule.text for rule in self.rules)]
-        return Schema(self.features, [*self.to_dict()["constraints"], *added]) if added else self
+        return (
+            Schema(self.features, [*self.to_dict()["constraints"], *added], self.max_changed)
+            if added
+            else self
+        )
 
     def __repr__(self) -> str:
         return f"<Schema of {len(self.features)} features and {len(self.rules)} rules>"
@@ -78,9 +91,19 @@ class Schema:
     def layout(self, device: torch.device) -> Layout:
         """The bounds, scales and types of the encoded columns, as tensors on `device`."""
         if device not in self._layouts:
+            defined = {item.target for item in self.definitions}
             entries = [
-                (*f.bounds, f.unit, f.type != "real", f.mutable, f.nullable, owner)
-                for owner, f in enumerate(self.features.values())
+                (
+                    *f.bounds,
+                    f.unit,
+                    f.type != "real",
+                    f.mutable,
+                    f.nullable,
+                    owner,
+                    *f.limits,
+                    self.slices[name].start not in defined,
+                )
+                for owner, (name, f) in enumerate(self.features.items())
                 for _ in range(f.width)
             ]
             fields = (torch.from_numpy(np.array(x)).to(device) for x in zip(*entries, strict=True))

@@ -77,7 +77,7 @@ def _document(content: bytes) -> Any:
 
 
 def read_document(path: str | Path) -> dict[str, Any]:
-    """The `features` and `constraints` of a schema file."""
+    """The sections of a schema file."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"schema must be the path of a YAML file, not {path!r}.")
     try:
@@ -85,8 +85,10 @@ def read_document(path: str | Path) -> dict[str, Any]:
             document = _document(file.read(MAX_BYTES + 1))
         if not isinstance(document, dict) or "features" not in document:
             raise ValueError("it has no `features:` section")
-        if unknown := [str(key) for key in document if key not in ("features", "constraints")]:
-            raise ValueError(f"its sections are `features` and `constraints`, not {unknown[0][:100]!r}")
+        if unknown := [str(key) for key in document if key not in ("features", "constraints", "max_changed")]:
+            raise ValueError(
+                f"its sections are `features`, `constraints` and `max_changed`, not {unknown[0][:100]!r}"
+            )
     except yaml.reader.ReaderError as error:
         raise InputError(f"Cannot read the schema {path}: save it as UTF-8 text ({error.reason}).") from None
     except (OSError, ValueError, OverflowError, yaml.YAMLError) as error:

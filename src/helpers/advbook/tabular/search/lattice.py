@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from advbook.core.budgets import L2, Ball
+from advbook.tabular.schema import limits
 from advbook.tabular.schema.expressions import Columns
 from advbook.tabular.schema.repair import Definition
 from advbook.tabular.schema.schema import Schema
@@ -52,6 +53,11 @@ class Lattice:
         down, up = (layout.low - self.clean) / self.step, (layout.high - self.clean) / self.step
         # A real may step just past its bound, so that clamping lands exactly on it.
         low, high = torch.where(real, down.floor(), down.ceil()), torch.where(real, up.ceil(), up.floor())
+        if schema.limited:
+            fall, rise = ((most / self.step).floor() for most in limits.reach(schema, clean))
+            # A real stops a step short, since its sum with the row's value rounds.
+            fall, rise = ((most - real.double()).clamp_min(0) for most in (fall, rise))
+            low, high = low.maximum(-fall), high.minimum(rise)
         for place in schema.categories:
             low[:, place] = 0
         self._attach_definitions(low, high)
@@ -148,6 +154,9 @@ class Lattice:
             best, position = block.max(1, keepdim=True)
             counts[:, place] = torch.zeros_like(block).scatter_(1, position, best)
         low, high = self.low, self.high
+        if self.schema.max_changed:
+            sizes = counts.clamp(low, high) * self.cost
+            counts *= limits.largest(self.schema, sizes, self.schema.max_changed)
         moves = counts.round().clamp_(low, high)
         if not self.euclidean:
             return moves

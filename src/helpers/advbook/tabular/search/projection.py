@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from advbook.tabular.schema import expressions as tree
-from advbook.tabular.schema import kinds
+from advbook.tabular.schema import kinds, limits
 from advbook.tabular.schema.repair import sources
 from advbook.tabular.search.lattice import WITHIN, Lattice
 
@@ -56,7 +56,7 @@ class Projector:
         allowed = torch.ones_like(fill)
         if len(rows):
             moves[rows], allowed[rows] = self._restored_in_budget(lattice[rows], moves[rows], fill[rows])
-        return moves, allowed
+        return moves, allowed & limits.few_enough(lattice.schema, moves)
 
     def near(self, lattice: Lattice, points: Tensor) -> Tensor:
         """A valid row near each of the encoded `points`."""
@@ -146,13 +146,18 @@ def _columns(lattice: Lattice, stepped: tree.Columns) -> tree.Columns:
 
 
 def _limits(lattice: Lattice, target: int) -> list[tree.Condition]:
-    """A derived column's bounds and L-infinity budget as conditions, since clamping the moves cannot keep them."""
+    """A derived column's bounds, limits and L-infinity budget as conditions, since no clamp can keep them."""
     feature = lattice.schema.owners[target]
     column, (low, high) = tree.Column(target, feature.nullable), map(tree.Number, feature.bounds)
     pairs: list[tuple[tree.Value, tree.Value]] = [(low, column), (column, high)]
-    if not lattice.euclidean:
-        clean = tree.Column(lattice.schema.width + lattice.derived.index(target), feature.nullable)
-        distance = tree.Function(torch.abs, tree.Chain(column, ((operator.sub, clean),)))
-        pairs.append((distance, tree.Number(lattice.radius * feature.unit)))
+    clean = tree.Column(lattice.schema.width + lattice.derived.index(target), feature.nullable)
+    distance = tree.Function(torch.abs, tree.Chain(column, ((operator.sub, clean),)))
+    amounts = [feature.max_change, None if lattice.euclidean else lattice.radius * feature.unit]
+    pairs += [(distance, tree.Number(amount)) for amount in amounts if amount]
+    if feature.max_share:
+        share = tree.Chain(tree.Function(torch.abs, clean), ((operator.mul, tree.Number(feature.max_share)),))
+        pairs.append((distance, share))
+    if feature.direction:
+        pairs.append((clean, column) if feature.direction == "up" else (column, clean))
     unit = kinds.unit(column, column, lattice.schema.owners)
     return [tree.Comparison(left, "<=", right, unit=unit) for left, right in pairs]

@@ -13,6 +13,7 @@ from advbook.core import seeds
 from advbook.core.budgets import Ball
 from advbook.core.errors import InputError
 from advbook.tabular.criteria import Criterion
+from advbook.tabular.schema import limits
 from advbook.tabular.schema.features import REACH
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims import Victim
@@ -42,11 +43,13 @@ def useful_radius(schema: Schema, ball: Ball, epsilon: float) -> float:
 
 
 def admissible(schema: Schema, ball: Ball, radius: float, points: Tensor, clean: Tensor) -> Tensor:
-    """Which points are valid rows, within the budget, with their immutable features and missing values intact."""
+    """Which points are valid rows within the budget and the limits, with immutable and missing values intact."""
     intact = (points == clean) | schema.layout(points.device).mutable
     if schema.nullable:
         intact = torch.where(clean.isnan(), points.isnan(), intact & ~points.isnan())
     within = distance(schema, ball, points, clean) <= radius * ROUNDING
+    if schema.limited:
+        within &= limits.kept(schema, points, clean)
     return schema.valid(points) & intact.all(-1) & within
 
 
@@ -89,9 +92,9 @@ class Search:
 
     def box(self) -> tuple[Tensor, Tensor]:
         """For each row and encoded column, the least and the greatest value that the re-check would admit."""
-        layout = self.layout
+        layout, (low, high) = self.layout, limits.bounds(self.schema, self.clean)
         reach = self.radius * ROUNDING**2 * layout.scale * layout.mutable
-        low, high = (self.clean - reach).maximum(layout.low), (self.clean + reach).minimum(layout.high)
+        low, high = (self.clean - reach).maximum(low), (self.clean + reach).minimum(high)
         return low.ceil().where(layout.whole, low), high.floor().where(layout.whole, high)
 
     def capacity(self, candidates: int) -> int:

@@ -79,7 +79,11 @@ def _annealed(pruned: Pruned, goal: Goal, sweeps: int, seed: int) -> tuple[np.nd
         temperatures = np.geomspace(HOT, COLD, sweeps) * values[values > 0].mean()
         entries = tuple(x.astype(np.int32) for x in (progress.indptr, progress.indices, progress.data))
         starts = np.flatnonzero(np.append(cells.first, True))
-        margin += _anneal(starts, entries, lacking, values, pruned.costs, home, temperatures, seed, best)
+        # One budget stands for both the norm and the number of changes.
+        costs = np.maximum(
+            pruned.costs, pruned.changes / ((pruned.search.schema.max_changed or np.inf) + 0.5)
+        )
+        margin += _anneal(starts, entries, lacking, values, costs, home, temperatures, seed, best)
     return best, margin
 
 

@@ -49,6 +49,7 @@ class Pruned:
         cells: Those in the box. Neighbours that no remaining split tells apart are merged.
         costs: The share of the squared L2 budget that it takes to reach each cell. In L-infinity it is 0.
         distances: The same share in either norm.
+        changes: 1 for each cell that counts towards the schema's `max_changed`.
         answers: A line for each answer to a remaining split, of weights on the indicators. It is 1 where it is given.
         paths: `(leaves, answers)`, with 1 for each answer on the way to a leaf.
     """
@@ -141,7 +142,7 @@ class Pruned:
         return not len(self.leaves) or self.bounds(goal)[1] > goal.room
 
     def describe(self) -> None:
-        """Work out `cells`, `costs`, `distances`, `answers` and `paths`, which `excludes` does not need."""
+        """Work out the attributes after `tree`, which `excludes` does not need."""
         cells, inside = self.ensemble.cells, self._inside
         live, places = np.unique(self._steps[1] // 2, return_inverse=True)
         tests = self.ensemble.tests[live]
@@ -155,6 +156,8 @@ class Pruned:
             Cells(cells.feature[kept], cells.column[kept], cells.start[kept], cells.end[ends])
         )
         self.distances = self._distances(self.cells)
+        counts = self.search.layout.counted.cpu().numpy()[self.cells.column]
+        self.changes = 1.0 * (counts & ~self.cells.meeting(self.clean, self.clean))
         self.costs, size = self.distances * self.euclidean, len(self.cells)
         counted = (inside | (np.arange(len(cells)) < first))[tests.indices]
         right = sparse.csr_array(
