@@ -93,11 +93,12 @@ class AttackResult:
 
 
 def merged(result: AttackResult, other: AttackResult, positions: np.ndarray) -> AttackResult:
-    """`result` with each example of `other` that needs a smaller budget. `other` attacked its rows at `positions`."""
+    """`result` with the proofs of `other`, which attacked its rows at `positions`, and its nearer examples."""
     ours, theirs = deepcopy(result._findings), other._findings
     better = np.flatnonzero(theirs.budgets < ours.budgets[positions])
     for name in ("points", "budgets", "norms", "after"):
         getattr(ours, name)[positions[better]] = getattr(theirs, name)[better]
+    ours.proved[positions] = np.maximum(ours.proved[positions], theirs.proved)
     return replace(result, _findings=ours)
 
 

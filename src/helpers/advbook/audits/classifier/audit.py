@@ -115,8 +115,6 @@ def audit_classifier(
     kinds = chosen_defences(defences, EXAMPLES)
     epsilons = checked_curve(epsilons, MOST_BUDGETS, REACH)
     least_robust = _least_robust(threshold, max_share, tolerance, direction)
-    if proof_seconds and norm != "linf":
-        raise InputError("Proofs are for the L-infinity norm: set norm to linf, or leave proof_seconds out.")
     if rows and max_rows and max_rows < rows:
         raise InputError(f"max_rows is {max_rows:,}, which is less than rows, {rows:,}.")
     if data is None and any(x is not None for x in (target, schema, model, least_robust, ignore, baseline)):
@@ -131,6 +129,10 @@ def audit_classifier(
     budget = None if budget is None else checked_budget(budget, REACH)
     models = {name: _model(one) for name, one in named_models(model).items()}
     (name, model), *others = models.items() or [(TRAINED, None)]
+    if proof_seconds and norm != "linf" and not takes_frames(model):
+        raise InputError(
+            "A network's proofs are in L-infinity: set norm to linf, or leave proof_seconds out."
+        )
 
     ignore = ",".join(ignore) if isinstance(ignore, list) else ignore
     needs_target = not direction or model is None or bool(kinds) or only_class is not None

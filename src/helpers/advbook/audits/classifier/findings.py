@@ -13,7 +13,13 @@ from advbook import tabular
 from advbook.audits.classifier.advice import Advice
 from advbook.audits.classifier.dataset import Dataset
 from advbook.audits.classifier.model import Quality, decisions, margins
-from advbook.audits.classifier.reach import Switches, is_out_of_reach, least_budgets, try_switches
+from advbook.audits.classifier.reach import (
+    Switches,
+    is_out_of_reach,
+    least_budgets,
+    reach_in_words,
+    try_switches,
+)
 from advbook.audits.classifier.sampling import Gate, share_interval
 from advbook.audits.classifier.trial import Plan, Trial
 from advbook.audits.confirmation import Round
@@ -47,6 +53,7 @@ class Findings:
     eligible: int  # the rows that the sample was drawn from
     trained_on: int  # 0 for the user's own model
     queries: int | None  # the most for one row and budget, where there are no gradients
+    has_trees: bool  # that were read, and so proved
     only_class: Any
     schema_used: tabular.Schema  # before the model's own limits narrowed it
     keys: pd.Series  # by which a later audit finds the attacked rows
@@ -75,6 +82,7 @@ class Findings:
             eligible=len(trial.labels),
             trained_on=len(trial.donors) - len(trial.held_out),
             queries=None if victim.has_gradients else trial.method.most_queries(schema, plan.norm),
+            has_trees=trial.has_trees,
             only_class=plan.only_class and trial.dataset.labels.loc[labels.index].tolist()[0],
             **fields,
         )
@@ -119,7 +127,7 @@ class Findings:
 
     @cached_property
     def proofs(self) -> pd.DataFrame:
-        """By budget, how many rows have each status. Empty if no proofs were asked for."""
+        """By budget, how many rows have each status. Empty if no proofs were tried."""
         if not isinstance(self.result, tabular.ProofResult):
             return pd.DataFrame()
         return self.result.counts.drop(columns="invalid_input").reset_index()
@@ -150,7 +158,7 @@ class Findings:
         for name, least in budgets.items():
             feature = schema.features[name]
             scale = feature.unit
-            reach = min(self.budget * scale, feature.span)
+            reach = min(self.budget * scale, feature.span, feature.max_change or math.inf)
             reach = math.floor(reach * (1 + 1e-12)) if feature.type == "integer" else reach
             if out_of_reach[name]:
                 reach = 0
@@ -158,7 +166,7 @@ class Findings:
             elif feature.values:
                 reach, words = 1, "any other value"
             else:
-                words = f"± {number(reach)}"
+                words = reach_in_words(feature, reach)
             lines.append((name, feature.type, scale, reach, words))
         return pd.DataFrame(lines, columns=["feature", "type", "scale", "largest_change", "in_words"])
 

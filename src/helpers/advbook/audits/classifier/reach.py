@@ -12,7 +12,9 @@ from torch import Tensor
 
 from advbook import tabular
 from advbook.audits.classifier.model import in_batches
+from advbook.core.numerals import number, percent
 from advbook.tabular.schema import expressions as tree
+from advbook.tabular.schema import limits
 from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.search.state import ROUNDING
 from advbook.tabular.victims import Victim
@@ -41,8 +43,31 @@ def least_budgets(schema: tabular.Schema, norm: str) -> pd.Series:
         if values is not None:
             step = min(values.diff().tolist(), default=np.inf)
         fixed = not f.mutable or (len(f.values) < 2 and f.min == f.max)
-        least[name] = np.inf if fixed else step / f.unit
+        fall, rise, share = f.limits
+        least[name] = (
+            np.inf if fixed or step > min(max(fall, rise), share * f.size) * ROUNDING else step / f.unit
+        )
     return pd.Series(least)
+
+
+def reach_in_words(feature: tabular.Feature, reach: float) -> str:
+    """How far a number can move, such as "± 500" or "+ 500, within 20% of its value"."""
+    sign = {None: "±", "up": "+", "down": "−"}[feature.direction]
+    share = f", within {percent(feature.max_share)} of its value" if feature.max_share else ""
+    return f"{sign} {number(reach)}{share}"
+
+
+def limits_in_words(schema: tabular.Schema) -> list[str]:
+    """A clause for each limit that the schema puts on a change."""
+    most = schema.max_changed
+    clauses = [f"at most {most} feature{' changes' if most == 1 else 's change'} in a row"] if most else []
+    for name, f in schema.features.items():
+        if f.mutable and f.limited:
+            sizes = [number(f.max_change, 6)] if f.max_change else []
+            sizes += [f"{percent(f.max_share)} of its value"] if f.max_share else []
+            verb = {None: "moves", "up": "only rises", "down": "only falls"}[f.direction]
+            clauses.append(f"{name} {verb}" + f" by at most {' and '.join(sizes)}" * bool(sizes))
+    return clauses
 
 
 def is_out_of_reach(least: Any, budget: float) -> Any:
@@ -84,7 +109,7 @@ def try_switches(
     right = (in_batches(victim, schema, clean, decide=True) == truth).repeat(len(least), 1)
     for name, still_right in zip(least.index, right, strict=True):
         for points in _switched(schema, name, clean):
-            if (tried := still_right & schema.valid(points)).any():
+            if (tried := still_right & schema.valid(points) & limits.kept(schema, points, clean)).any():
                 decided = in_batches(victim, schema, points[tried], decide=True)
                 still_right[tried] = (decided == truth[tried]) | (decided < 0)
     table = least.rename_axis("feature").reset_index(name="least_budget")

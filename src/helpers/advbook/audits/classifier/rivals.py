@@ -99,6 +99,7 @@ def earlier(baseline: Baseline, dataset: Dataset, plan: Plan) -> Rival:
     baseline.require(effort=plan.effort)
     ours, theirs = dataset.schema, schema
     differing = [x for x in ours.features | theirs.features if ours.features.get(x) != theirs.features.get(x)]
+    differing += ["max_changed"] * (ours.max_changed != theirs.max_changed)
     if differing or {rule.text for rule in ours.rules} != {rule.text for rule in theirs.rules}:
         raise InputError(
             f"baseline {baseline.name} has another schema ({differing[0] if differing else 'a rule'} differs), so "

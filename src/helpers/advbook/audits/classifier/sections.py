@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 import pandas as pd
 
+from advbook.audits.classifier import proving
 from advbook.audits.classifier.findings import Findings
 from advbook.audits.classifier.phrases import listed
 from advbook.audits.report import counted
@@ -12,11 +13,38 @@ from advbook.core.numerals import number
 
 def search(found: Findings) -> str:
     """How the attack searched."""
+    if found.has_trees:
+        return (
+            "The attack read the thresholds of the model's trees. A row that it neither broke nor proved safe also "
+            f"got a search by the model's outputs, with at most {found.queries:,} queries at each ε."
+        )
     if found.queries is None:
         return "The attack followed the model's gradients, and then searched without them on the rows left."
     return (
         "The model gives no usable gradients, so the attack searched by its outputs alone, with at most "
         f"{found.queries:,} queries for each row at each ε. The parameter effort multiplies that."
+    )
+
+
+def proofs(found: Findings) -> str:
+    """What the solver was given."""
+    plan = found.plan
+    if found.proofs.empty:
+        return (
+            "None were tried, since the model is no tree ensemble that the audit can read. For a ReLU network, set "
+            "norm to linf and proof_seconds to 20, say. For another model, proof_seconds gives an error that says why."
+        )
+    if plan.proof_seconds:
+        work = f"up to {plan.proof_seconds:g} seconds for each row and budget that the attack left"
+    else:
+        work = (
+            f"up to {proving.PROGRAMS * plan.effort:,} programs of {proving.NODES * plan.effort:,} nodes for each row "
+            f"and budget with at most {proving.LEAVES:,} other leaves in reach. Set proof_seconds to give every row "
+            "that time instead"
+        )
+    return (
+        f"A mixed-integer solver had {work}. The rows that it broke count in every figure of this report, and so "
+        "do the undecided ones, as not broken."
     )
 
 

@@ -6,6 +6,7 @@ import pandas as pd
 
 from advbook.audits.classifier import sections
 from advbook.audits.classifier.findings import Findings
+from advbook.audits.classifier.reach import limits_in_words
 from advbook.audits.classifier.trial import robust_at
 from advbook.audits.classifier.verdict import headline
 from advbook.audits.report import paragraphs, summary_of
@@ -46,6 +47,7 @@ def summary(found: Findings) -> dict[str, Any]:
         "out_of_reach": found.switches.features,
         "accuracy_after_switch": found.switches.accuracy,
         "rules": found.rules,
+        "limits": limits_in_words(dataset.schema),
         "query_budget": found.queries,
         "rows": {
             "read": len(dataset.rows),

@@ -5,14 +5,17 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import torch
 
 from advbook import tabular
 from advbook.audits.classifier.dataset import Dataset
 from advbook.audits.classifier.model import decisions, examined, quality_of
+from advbook.audits.classifier.proving import Proving
 from advbook.audits.confirmation import Round
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
 from advbook.tabular.result import NOT_ROBUST, joined, merged
+from advbook.tabular.trees.reading import read_trees
 from advbook.tabular.victims import Victim
 
 
@@ -56,6 +59,7 @@ class Trial:
         quality: The model's scores without an attack, or None if the rows have no labels.
         labels: The answer that must stand for each row that may be attacked: its true class or, given a
             direction, the model's own decision.
+        has_trees: Whether the model is a tree ensemble that can be read, so that each attack also proves.
         result: What all attacks so far have found.
         first_attack: By row, whether it stood at the budget before any confirmation round.
     """
@@ -72,7 +76,9 @@ class Trial:
         notes = [*dataset.notes, *victim.notes]
         self.dataset = replace(dataset, labels=spelt_as(dataset.labels, victim.classes), notes=notes)
         self.donors = dataset.rows.loc[donors]
-        self.method = tabular.Auto(plan.effort, donors=self.donors)
+        row = dataset.schema.encode(self.donors.iloc[:1], torch.float64)[0]
+        self.has_trees = not isinstance(read_trees(victim, row), str)
+        self.method = (Proving if self.has_trees else tabular.Auto)(plan.effort, donors=self.donors)
         self.labels = self.dataset.labels.loc[of_class(self.dataset.labels.loc[held_out], plan.only_class)]
         if plan.direction:
             self.labels = self._to_overturn(self.labels.index)
@@ -104,23 +110,25 @@ class Trial:
         overturned = not robust_at(self.result, self.result.epsilons[-1]).all()
         return overturned or len(self.labels) < len(self.held_out)
 
+    @property
+    def attacked(self) -> Any:
+        """What `tabular.attack` gets for the model. The victim keeps the trees that were read."""
+        return self.victim if self.has_trees else self.model
+
     def _call(self, index: pd.Index, budgets: list[float], **options: Any) -> tabular.AttackResult:
-        problem = (
-            self.model,
-            self.dataset.rows.loc[index],
-            self.labels.loc[index],
-            self.dataset.schema,
-            budgets,
-        )
-        call: Any = tabular.prove if "seconds" in options else tabular.attack
-        return call(*problem, cutoff=self.plan.cutoff, device=self.plan.device, **options)
+        problem = self.dataset.rows.loc[index], self.labels.loc[index], self.dataset.schema, budgets
+        options |= {"norm": self.plan.norm, "cutoff": self.plan.cutoff, "device": self.plan.device}
+        if "seconds" in options:
+            return tabular.prove(self.model, *problem, **options)
+        result = tabular.attack(self.attacked, *problem, **options)
+        return tabular.ProofResult(**vars(result)) if self.has_trees else result
 
     def extend(self, count: int) -> None:
         """Attack those of the first `count` rows that have not been attacked yet."""
         plan, done = self.plan, len(self.first_attack)
         if (index := self.labels.index[done:count].sort_values()).empty:
             return
-        options: dict[str, Any] = {"method": self.method, "norm": plan.norm}
+        options: dict[str, Any] = {"method": self.method}
         if plan.proof_seconds:
             options = {"first": self.method, "seconds": plan.proof_seconds}
         more = self._call(index, [0, plan.budget, *plan.epsilons], seed=plan.seed, **options)
@@ -134,7 +142,7 @@ class Trial:
         statuses = table.loc[table["epsilon"] == budget, "status"]
         left, added = np.flatnonzero(statuses.isin(["not_broken", "undecided"])), 0
         if len(left):
-            options = {"method": replace(self.method, effort=effort), "norm": self.plan.norm, "seed": seed}
+            options = {"method": replace(self.method, effort=effort), "seed": seed}
             more = self._call(self.result.rows.index[left], [budget], **options)
             self.result, added = merged(self.result, more, left), int(more.counts.at[budget, "broken"])
         self.rounds.append(Round(effort, seed, len(left), added))

@@ -2,6 +2,7 @@
 
 from advbook.audits.classifier.findings import Findings
 from advbook.audits.classifier.phrases import listed, points
+from advbook.audits.classifier.reach import limits_in_words
 from advbook.audits.classifier.rivals import Comparison
 from advbook.audits.report import counted, paragraphs
 from advbook.core.numerals import apart, number, percent
@@ -148,6 +149,9 @@ def _meaning(found: Findings) -> str:
     text += f"{listed(reaches, 'and' if found.norm == 'linf' else 'or')}."
     if len(free) < len(units):
         text += f" {len(units) - len(free)} of the {len(units)} features cannot change within it."
+    if limits := limits_in_words(found.dataset.schema):
+        rest = [f"and {len(limits) - MOST_NAMED} more"] * (len(limits) > MOST_NAMED)
+        text += f" The attacker was held to the schema's limits: {'; '.join(limits[:MOST_NAMED] + rest)}."
     if worst := found.worst:
         text += f" The surest answer that it turned ({worst['answer']}) is row {worst['row']}'s, by {worst['changes']}."
     return text

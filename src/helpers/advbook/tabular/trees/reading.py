@@ -28,14 +28,14 @@ BATCH_VALUES = 2**22  # numbers in one table that goes through the model's steps
 _READ: WeakKeyDictionary[Victim, Ensemble | str] = WeakKeyDictionary()
 
 
-def _read(search: Search) -> Ensemble | str:
-    """The victim's trees, which are read once, or why they cannot be."""
-    if not isinstance(victim := search.victim, Estimator):
+def read_trees(victim: Victim, row: torch.Tensor) -> Ensemble | str:
+    """The victim's trees, which are read once, or why they cannot be. It must accept the encoded `row`."""
+    if not isinstance(victim, Estimator):
         return "The classifier takes tensors, and has no trees."
     if victim not in _READ:
         try:
             with model_errors("to have its trees read"):
-                _READ[victim] = _Reader(victim, search.clean[0].cpu().numpy()).ensemble()
+                _READ[victim] = _Reader(victim, row.cpu().numpy()).ensemble()
         except InputError as error:
             _READ[victim] = str(error)
     return _READ[victim]
@@ -43,12 +43,12 @@ def _read(search: Search) -> Ensemble | str:
 
 def has_trees(search: Search) -> bool:
     """Whether `ensemble_of` can read the victim."""
-    return isinstance(_read(search), Ensemble)
+    return isinstance(read_trees(search.victim, search.clean[0]), Ensemble)
 
 
 def ensemble_of(search: Search) -> Ensemble:
     """The victim's trees. Any other model is an error that names the cause."""
-    if isinstance(found := _read(search), str):
+    if isinstance(found := read_trees(search.victim, search.clean[0]), str):
         raise InputError(found)
     return found
 

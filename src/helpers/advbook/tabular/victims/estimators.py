@@ -1,6 +1,7 @@
 """A classifier that takes DataFrames, as scikit-learn's do."""
 
-from typing import Any
+from copy import copy
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -38,6 +39,13 @@ class Estimator(Victim):
         self.rule = decisions.Rule("predict") if regresses else decisions.rule_of(classifier, self.cutoff)
         self.has_predict = hasattr(classifier, "predict") and not regresses
         self.may_overrule = self.has_predict and not decisions.is_known(classifier)
+
+    def clipped(self, low: Tensor, high: Tensor) -> Self:
+        """This victim behind a step that clips each encoded column. Its trees can still be read."""
+        other = copy(self)
+        other.inputs = copy(self.inputs)
+        other.inputs.clip = low.cpu(), high.cpu()
+        return other
 
     def _output(self, encoded: Tensor) -> Tensor:
         rows = self.inputs.frame(encoded)

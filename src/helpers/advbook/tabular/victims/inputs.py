@@ -45,6 +45,7 @@ class Inputs:
         self.blanks = {name: rows[name][rows[name].isna()].iloc[0] for name in objects}
         self.codings = codings_of(model, rows[self.order], schema.features)
         self.rules: list[str] = []
+        self.clip: tuple[Tensor, Tensor] | None = None  # the range that each encoded column is clipped to
         self.spelt: dict[str, list[Any]] = {}  # the model's value for each of a feature's
         self.numbers: dict[str, np.ndarray] = {}  # the values of a number that is a category to the model
         valid = rows[schema.valid(schema.encode(rows, torch.float64)).numpy()] if self.codings else rows
@@ -113,6 +114,7 @@ class Inputs:
 
     def frame(self, encoded: Tensor) -> pd.DataFrame:
         """The rows that `encoded` stands for."""
+        encoded = encoded.cpu().clamp(*self.clip) if self.clip else encoded
         rows, array = columns_like(self.schema, encoded, self.dtypes), encoded.detach().cpu().numpy()
         for name in self.blanks.keys() - self.codings.keys():
             rows[name] = pd.Series(np.where(pd.isna(rows[name]), self.blanks[name], rows[name]), dtype=object)

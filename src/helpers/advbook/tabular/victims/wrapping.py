@@ -39,6 +39,9 @@ def victim_of(
     regresses: bool = False,
 ) -> Iterator[Victim]:
     """Wrap `classifier`, and leave it as it was. Only a module can move: for others `"auto"` is the CPU."""
+    if isinstance(classifier, Victim):  # wrapped already, so that its trees are read once for many attacks
+        yield classifier
+        return
     by_frames = takes_frames(classifier, regresses)
     if regresses and (cutoff is not None or hasattr(classifier, "classes_") or takes_frames(classifier)):
         raise InputError("A shift is for a regressor, which has neither classes nor a cutoff.")

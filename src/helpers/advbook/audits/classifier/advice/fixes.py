@@ -11,6 +11,7 @@ from advbook.audits.classifier.advice.retrial import Retrial
 from advbook.audits.classifier.model import MOST_SCORED
 from advbook.audits.classifier.reach import is_out_of_reach, least_budgets
 from advbook.audits.gate import paired
+from advbook.tabular.victims.estimators import Estimator
 
 VERIFIED, CLIPPED_TAIL = (3, 1), 0.05
 COLUMNS = ["fix", "features", "robust_accuracy", "gain", "low", "high", "accuracy_change", "answers_changed"]
@@ -49,7 +50,11 @@ def _clipped(case: Retrial) -> list[list[Any]]:
     def clipped(encoded: Tensor) -> Tensor:
         return case.victim(encoded.clamp(low, high))
 
-    robust = case.standing(case.answers(clipped, case.examples) == case.truth, clipped)
+    unbroken = case.answers(clipped, case.examples) == case.truth
+    if isinstance(trial.attacked, Estimator):
+        robust = case.standing(unbroken, victim=trial.attacked.clipped(low, high))
+    else:
+        robust = case.standing(unbroken, clipped)
     scored = trial.held_out[:MOST_SCORED]
     rows, change = case.encoded(trial.dataset.rows.loc[scored]), float("nan")
     before, after = (case.decided(x).numpy() for x in (rows, rows.clamp(low, high)))

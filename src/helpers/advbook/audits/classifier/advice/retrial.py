@@ -13,6 +13,7 @@ from advbook.audits.classifier.model import in_batches
 from advbook.audits.classifier.trial import Trial, robust_at
 from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.search.state import batch_size
+from advbook.tabular.victims import Victim
 
 ROWS_WITH_GRADIENTS, ROWS_WITHOUT, MOST_REFERENCE_ROWS = 300, 100, 10_000
 
@@ -77,15 +78,16 @@ class Retrial:
         scorer: Callable[[Tensor], Tensor] | None = None,
         schema: tabular.Schema | None = None,
         truth: pd.Series | None = None,
+        victim: Victim | None = None,
     ) -> pd.Series:
         """Attack the rows `among` at the budget, and say which of them stand. No other row does.
 
-        `scorer`, `schema` and `truth` replace the audited model, its schema and the positions of the labels.
+        `scorer` or `victim`, `schema` and `truth` replace the audited model, its schema and the labels' positions.
         """
         if (index := self.index[among]).empty:
             return among
         trial, plan, device = self.trial, self.plan, self.victim.device
-        model, labels, cutoff = trial.model, trial.labels, plan.cutoff
+        model, labels, cutoff = victim or trial.attacked, trial.labels, plan.cutoff
         if scorer is not None:
             model, labels, cutoff = Scorer(scorer, device), self.truth if truth is None else truth, None
         problem = model, trial.dataset.rows.loc[index], labels.loc[index], schema or self.schema, plan.budget
