@@ -111,7 +111,7 @@ class Trial:
         return overturned or len(self.labels) < len(self.held_out)
 
     @property
-    def attacked(self) -> Any:
+    def subject(self) -> Any:
         """What `tabular.attack` gets for the model. The victim keeps the trees that were read."""
         return self.victim if self.has_trees else self.model
 
@@ -120,7 +120,7 @@ class Trial:
         options |= {"norm": self.plan.norm, "cutoff": self.plan.cutoff, "device": self.plan.device}
         if "seconds" in options:
             return tabular.prove(self.model, *problem, **options)
-        result = tabular.attack(self.attacked, *problem, **options)
+        result = tabular.attack(self.subject, *problem, **options)
         return tabular.ProofResult(**vars(result)) if self.has_trees else result
 
     def extend(self, count: int) -> None:

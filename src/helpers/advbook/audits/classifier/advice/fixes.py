@@ -51,8 +51,8 @@ def _clipped(case: Retrial) -> list[list[Any]]:
         return case.victim(encoded.clamp(low, high))
 
     unbroken = case.answers(clipped, case.examples) == case.truth
-    if isinstance(trial.attacked, Estimator):
-        robust = case.standing(unbroken, victim=trial.attacked.clipped(low, high))
+    if isinstance(trial.subject, Estimator):
+        robust = case.standing(unbroken, victim=trial.subject.clipped(low, high))
     else:
         robust = case.standing(unbroken, clipped)
     scored = trial.held_out[:MOST_SCORED]

@@ -87,7 +87,7 @@ class Retrial:
         if (index := self.index[among]).empty:
             return among
         trial, plan, device = self.trial, self.plan, self.victim.device
-        model, labels, cutoff = victim or trial.attacked, trial.labels, plan.cutoff
+        model, labels, cutoff = victim or trial.subject, trial.labels, plan.cutoff
         if scorer is not None:
             model, labels, cutoff = Scorer(scorer, device), self.truth if truth is None else truth, None
         problem = model, trial.dataset.rows.loc[index], labels.loc[index], schema or self.schema, plan.budget
