@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 import scipy.stats
 
-from advbook.audits.gate import decide, paired, unpaired
+from advbook.audits.gate import decide, overlapping, paired, unpaired
 from advbook.core.errors import InputError
 from advbook.core.means import wilson
 
@@ -43,3 +43,13 @@ def test_the_unpaired_interval_is_newcombes():
     found = unpaired((0.8, *wilson(56, 70)), (0.6, *wilson(48, 80)), "lower")
     assert (found.low, found.high) == pytest.approx((0.0524, 0.3339), abs=1e-4)
     assert found.worse and found.pairs == 0
+
+
+@pytest.mark.parametrize("shared", [0, 40, 80])
+def test_the_interval_of_overlapping_samples_covers_the_truth(shared):
+    rng, covered = np.random.default_rng(0), 0
+    for _ in range(300):
+        draws = pd.Series(rng.random(160))
+        found = overlapping(draws[:80] < 0.9, draws[80 - shared : 160 - shared] < 0.7, "higher")
+        covered += found.low <= 0.2 <= found.high
+    assert found.pairs == shared and 0.92 <= covered / 300 <= 0.99

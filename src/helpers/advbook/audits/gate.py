@@ -66,6 +66,20 @@ def paired(values: pd.Series, other: pd.Series, better: Better, cluster: str | N
     return _difference(both["new"].mean(), both["old"].mean(), low, high, count, better)
 
 
+def overlapping(values: pd.Series, other: pd.Series, better: Better) -> Difference:
+    """Compare two shares, each of its own rows, where some rows are in the index of both.
+
+    The interval is Wald's, after adding a pair that differs each way. With all rows shared, it is Bonett and Price's.
+    """
+    both = pd.concat([values, other], axis=1).to_numpy(float, na_value=np.nan)
+    padded = np.vstack([both, np.eye(2)])
+    shares = np.nanmean(padded, 0)
+    influence = np.nan_to_num(padded - shares) / np.isfinite(padded).sum(0)
+    error = scipy.special.ndtri(0.975) * np.linalg.norm(influence @ [1, -1])
+    low, high = np.clip(shares[0] - shares[1] + np.array([-error, error]), -1, 1)
+    return _difference(values.mean(), other.mean(), low, high, int(np.isfinite(both).all(1).sum()), better)
+
+
 def unpaired(estimate: Estimate, other: Estimate, better: Better) -> Difference:
     """Compare two models of which only a figure and its interval are known, by Newcombe's method."""
     (new, new_low, new_high), (old, old_low, old_high) = estimate, other

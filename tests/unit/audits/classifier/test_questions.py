@@ -176,3 +176,111 @@ def test_an_attacker_who_knows_the_outlier_check_stays_under_it(monkeypatch):
 def test_one_sentence_says_that_no_fix_helps():
     found = run(advice=True, budget=15, rows=20)
     assert found.advice.sentences[1].startswith("No cheap fix clearly helps")
+
+
+def test_copies_of_a_row_are_sampled_one_by_one():
+    copies = pd.concat([DATA[:200]] * 50, ignore_index=True)
+    attacked = run(data=copies, rows=100).result.rows
+    assert len(attacked.drop_duplicates()) > 60  # 79 on average, and 2 if copies came together
+
+
+def test_a_pass_holds_whatever_the_rows_left_out_would_do():
+    # The rows that the attack would break are the ones that are left out.
+    data, share = DATA.assign(c=DATA["c"].where(DISTANCE > 0.5)), (DISTANCE > 0.5).mean()
+    hidden = run(data=data, threshold=share + 0.05)
+    assert (hidden.summary["robust_accuracy"], hidden.summary["outcome"]) == (1, "undecided")
+    assert "Correct or remove the rows that were left out" in hidden.verdict
+    assert run(data=data, threshold=share - 0.05).passed
+    assert run(data=data, direction="up", max_share=0.2).summary["outcome"] == "undecided"
+    assert run(data=data, baseline=run()).summary["outcome"] == "undecided"
+    one_class = data.assign(c=data["c"].where(data["y"] == 1, DATA["c"]))
+    assert run(
+        data=one_class.drop(DATA.index[(DISTANCE <= 0.5) & (DATA["y"] == 0)]), only_class=0, threshold=0.9
+    ).passed
+
+
+def test_each_model_is_compared_on_its_own_decisions():
+    # Both decline the rows at 2, which stand. Only the new model declines those at 0, and it can be talked out of that.
+    rows = ROWS.assign(a=np.resize([2.0, 2.0, 0.0, -2.0], 800))
+    new, old = (linear(np.array([1.0, 0, 0]), shift) for shift in (0.2, -1))
+    options = {"data": rows, "target": None, "direction": "down"}
+    for found in run([new, old], **options), run(new, baseline=run(old, **options), **options):
+        (comparison,) = found.summary["comparison"]
+        assert (comparison["difference"], found.summary["outcome"]) == (pytest.approx(-1 / 3), "failed")
+        assert "33.3% for this model and 0% for" in found.verdict
+    assert run([old, new], **options).passed
+
+
+def test_a_baseline_is_not_paired_on_rows_whose_label_changed():
+    before, changed = run(), DATA.assign(y=(ROWS @ WORSE > 0).astype(int))
+    found = run(linear(WORSE), changed.assign(y=changed["y"].astype(str)), baseline=before)
+    assert found.summary["comparison"][0]["pairs"] == (changed["y"] == DATA["y"]).sum()
+    assert run(target=None, direction="up", baseline=run(direction="up")).passed
+
+
+def test_a_baseline_needs_the_same_tolerance_of_each_rule():
+    loose, tight = (tabular.Schema(FEATURES, [{"rule": "a <= 9", "tolerance": x}]) for x in (1, 0))
+    with pytest.raises(InputError, match="a rule differs"):
+        run(schema=tight, baseline=run(schema=loose, rows=20))
+
+
+@pytest.fixture
+def masked(monkeypatch):
+    """Makes a model that only an attack with more effort than the first can break."""
+    step = tabular.Auto.run
+
+    def run(method, search):
+        if method.effort > 1 or search.victim(search.clean[:1]).sum().abs() < 1:
+            step(method, search)
+
+    monkeypatch.setattr(tabular.Auto, "run", run)
+    return lambda model: lambda x: model(x) + 5
+
+
+def test_a_model_does_not_win_a_comparison_by_resisting_the_first_attack(masked):
+    worse = masked(linear(WORSE))
+    found = run([worse, linear()])
+    assert found.summary["outcome"] == "failed"
+    assert found.summary["comparison"][0]["mean"] == stands(WORSE).mean()
+    assert run(worse, baseline=run(threshold=0)).summary["outcome"] == "failed"
+    assert run([linear(), masked(linear())]).passed and run([masked(linear())] * 2).passed
+    assert run(baseline=run(masked(linear()), threshold=0)).passed
+    # This baseline had no further rounds, so the same model must not be called worse than it.
+    unsure = run(masked(linear()), baseline=run(masked(linear())))
+    assert unsure.summary["outcome"] == "undecided" and "with a threshold" in unsure.verdict
+
+
+def test_a_fix_is_attacked_as_hard_as_the_model_was(masked):
+    found = run(masked(linear()), advice=True, threshold=0, rows=100)
+    scores = (ROWS @ WEIGHTS).abs()[found.result.rows.index]
+    verified = found.advice.fixes.set_index("fix").at["verify", "robust_accuracy"]
+    assert verified == pytest.approx((scores > 0.5 * np.hypot(1, 0.5)).mean())
+
+
+def test_a_threshold_of_one_says_what_to_set():
+    data = DATA[DISTANCE > 0.5][:100]
+    assert (
+        "No sample can show that no row at all breaks, so set threshold below 1."
+        in run(data=data, threshold=1).verdict
+    )
+    assert "so set max_share above 0." in run(data=data, direction="up", max_share=0).verdict
+
+
+def test_the_linear_yardstick_is_attacked_on_its_own_decisions():
+    # The labels follow other weights, and the decisions that both models make are far from either boundary.
+    found = run(linear(WORSE), direction="down", advice=True, rows=300)
+    exact = (DISTANCE[DATA["y"] == 1] > 0.5).mean()
+    assert found.advice.yardstick["robust_accuracy"].iloc[1] == pytest.approx(exact, abs=0.05)
+
+
+def test_the_outlier_check_knows_honest_rows_of_the_attacked_kind():
+    # Every tenth row is declined, and is far from the others in a feature that the attack does not need.
+    declined = ROWS.index % 10 == 0
+    rows = ROWS.assign(a=np.where(declined, 0.2, -0.2) + ROWS["a"] / 50, c=ROWS["c"] + 10 * declined)
+    options = {"target": None, "direction": "down", "advice": True, "budget": 0.3}
+    assert (
+        run(
+            linear(np.array([1.0, 0, 0])), rows.assign(a=rows["a"] - ~declined * ROWS["b"].abs()), **options
+        ).advice.detection.caught
+        < 0.5
+    )

@@ -169,7 +169,7 @@ def audit_classifier(
             advice=advise(trial, shares) if advice and trial.is_informative else None,
             violations=violations,
             schema_used=dataset.schema,
-            keys=dataset.names().loc[trial.result.rows.index],
+            keys=dataset.names(plan.uses_labels).loc[trial.result.rows.index],
             sample_seed=sample_seed,
             identity=identity.identity(
                 [_identity(name, each) for name, each in trials.items()],

@@ -13,7 +13,7 @@ from advbook import tabular
 from advbook.audits.classifier import categories
 from advbook.core import seeds
 from advbook.core.errors import InputError, model_errors
-from advbook.core.names import name_key
+from advbook.core.names import name_key, value_key
 from advbook.data.parsing.cells import find_column, find_columns, unused_columns
 from advbook.data.parsing.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
@@ -43,24 +43,27 @@ class Dataset:
         """Whether the rows' true classes are known."""
         return self.labels.name is not None
 
-    def names(self) -> pd.Series:
+    def names(self, with_labels: bool) -> pd.Series:
         """A name for each row by which a later audit finds it again: a hash of its values, and which copy it is."""
         encoded = self.schema.encode(self.rows, torch.float64).numpy()
         order = [np.arange(self.schema.width)[place] for _, place in sorted(self.schema.slices.items())]
         keys = pd.DataFrame({"row": seeds.row_keys(pd.DataFrame(encoded[:, np.concatenate(order)]))})
-        keys["copy"] = keys.groupby("row").cumcount()
+        if with_labels:
+            spelt = {label: str(value_key(label)) for label in self.labels.unique()}
+            keys["label"] = self.labels.map(spelt).to_numpy()
+        keys["copy"] = keys.groupby(list(keys)).cumcount()
         return pd.Series(seeds.row_keys(keys), self.rows.index).map("{:016x}".format)
 
-    def random_keys(self, seed: int) -> pd.Series:
-        """A random number for each row, from its values alone. Copies of a row share theirs.
+    def random_keys(self, seed: int, copies_together: bool = False) -> pd.Series:
+        """A random number for each row, from its values and which copy it is.
 
-        So no copy of a training row is held out. With under `MANY_DISTINCT_ROWS`, rows repeat by chance, and
-        each copy gets its own number.
+        `copies_together` gives all copies of a row one number, so that no copy of a training row is held out.
+        It has no effect with under `MANY_DISTINCT_ROWS`, where rows repeat by chance.
         """
         types = {name: str if feature.values else float for name, feature in self.schema.features.items()}
         identity = self.rows[list(types)].astype(types)
         keys = pd.DataFrame({"row": seeds.row_keys(identity), "label": self.labels.astype(str).to_numpy()})
-        if keys["row"].nunique() < MANY_DISTINCT_ROWS:
+        if keys["row"].nunique() < MANY_DISTINCT_ROWS or (not copies_together and keys.duplicated().any()):
             keys["copy"] = keys.groupby(["row", "label"]).cumcount()
         draws = seeds.uniform(seeds.stream(seeds.row_keys(keys), seed, "lots"), 2).double().numpy()
         return pd.Series(draws[:, 0] + draws[:, 1] * 2.0**-23, self.rows.index)

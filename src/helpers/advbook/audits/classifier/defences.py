@@ -21,7 +21,7 @@ Split = tuple[pd.Index, pd.Index]  # the training rows, and the held-out rows
 
 def split(dataset: Dataset, valid: pd.Index) -> Split:
     """The rows to train on, and a quarter of each class to hold out, which keep the order of `valid`."""
-    keys = dataset.random_keys(MODEL_SEED).loc[valid].sort_values(kind="stable")
+    keys = dataset.random_keys(MODEL_SEED, copies_together=True).loc[valid].sort_values(kind="stable")
     labels = dataset.labels.loc[keys.index]
     distinct = keys.groupby(labels).nunique()
     if distinct.min() < LEAST_OF_A_CLASS:

@@ -39,12 +39,11 @@ class Findings:
     result: tabular.AttackResult
     labels: pd.Series  # the answer that had to stand: the true class or, given a direction, the decision
     margins: pd.Series  # by how much that answer led without an attack
-    first_attack: pd.Series  # whether it stood before any confirmation round
     attacked_as: pd.Series  # the class that the model gives to each row once attacked
     effects: pd.Series  # each feature's share of the attack's effect on the model's margin
     switches: Switches
     gate: Gate
-    confirmation: list[Round]  # empty without a threshold, or if the first attack already misses it
+    confirmation: list[Round]  # empty unless the first attack would have passed the model
     quality: Quality | None  # None without labels
     is_informative: bool
     advice: Advice | None
@@ -72,7 +71,6 @@ class Findings:
             result=result,
             labels=labels,
             margins=margins(victim, schema, result.rows, labels),
-            first_attack=trial.first_attack,
             attacked_as=decisions(victim, schema, result.adversarial(result.epsilons[-1])),
             switches=try_switches(victim, schema, result.rows, labels, plan.norm, plan.budget),
             confirmation=trial.rounds,

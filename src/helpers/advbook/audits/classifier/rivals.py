@@ -1,7 +1,7 @@
 """Comparing the audited classifier with another model of the same run, or with an earlier report."""
 
 from dataclasses import dataclass, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from advbook import tabular
 from advbook.audits.baseline import Baseline
 from advbook.audits.classifier.dataset import Dataset
 from advbook.audits.classifier.trial import Plan, Trial
-from advbook.audits.gate import Difference, Estimate, decide, paired, unpaired
+from advbook.audits.gate import Difference, Estimate, overlapping, paired, unpaired
 from advbook.audits.parameters import Seed
 from advbook.core.checks import check
 from advbook.core.errors import InputError
@@ -30,6 +30,7 @@ class Rival:
     trial: Trial | None = None
     outcomes: pd.Series | None = None
     estimate: Estimate | None = None
+    is_confirmed: bool = False  # whether the report's attack went on until a round found no more
 
     def rows_needed(self, trial: Trial) -> int:
         """How many of `trial`'s rows include those of the report, up to twice as many as it had."""
@@ -47,22 +48,30 @@ class Comparison:
     lead: Difference
     tolerance: float
     passed: bool | None
-    can_grow: bool  # more rows add no pairs with an earlier report
+    # What an undecided comparison lacks: more rows, more in the report, its further rounds, or the invalid rows.
+    lacks: Literal["rows", "earlier rows", "earlier rounds", "valid rows"]
 
 
 def compared(trial: Trial, rival: Rival, tolerance: float, looks: int) -> Comparison:
-    """Compare on the first attack alone, since the other model has not had the same confirmation rounds."""
-    ours, theirs = trial.first_attack, rival.trial.first_attack if rival.trial else rival.outcomes
+    """Compare on all that the attacks have found. A pass holds even if the rival would win each row left out."""
+    ours, theirs = trial.robust, rival.trial.robust if rival.trial else rival.outcomes
     if rival.estimate:
         lead = unpaired((ours.mean(), *wilson(ours.sum(), len(ours))), rival.estimate, "higher")
     else:
-        lead = paired(ours, theirs, "higher")
+        # Each model has its own decisions. Those that both make would miss the rows near one model's cut-off.
+        lead = (overlapping if trial.plan.direction else paired)(ours, theirs, "higher")
     # Bonferroni's correction for the looks, by the normal approximation that the interval rests on.
     wider = (lead.high - lead.low) / 2 * (ndtri(0.025 / looks) / ndtri(0.025) - 1)
     low, high = max(lead.low - float(wider), -1), min(lead.high + float(wider), 1)
-    lead = replace(lead, low=low, high=high, worse=high < 0)
-    passed = not lead.worse and decide(low, high, -tolerance, "higher")
-    return Comparison(rival.name, lead, tolerance, passed, rival.trial is not None)
+    # A report that had no further rounds may owe its lead to that.
+    is_unfair = not (rival.trial or rival.is_confirmed) and any(one.added for one in trial.rounds)
+    lead = replace(lead, low=low, high=high, worse=high < 0 and not is_unfair)
+    least = low - trial.left_out * (1 + low)
+    passed = False if lead.worse else (high >= 0 and least >= -tolerance) or None
+    lacks: Any = "earlier rounds" if is_unfair else "rows" if rival.trial else "earlier rows"
+    return Comparison(
+        rival.name, lead, tolerance, passed, "valid rows" if least < -tolerance <= low else lacks
+    )
 
 
 def seed_of(baseline: Baseline) -> int:
@@ -100,17 +109,19 @@ def earlier(baseline: Baseline, dataset: Dataset, plan: Plan) -> Rival:
     ours, theirs = dataset.schema, schema
     differing = [x for x in ours.features | theirs.features if ours.features.get(x) != theirs.features.get(x)]
     differing += ["max_changed"] * (ours.max_changed != theirs.max_changed)
-    if differing or {rule.text for rule in ours.rules} != {rule.text for rule in theirs.rules}:
+    rules = [{(rule.text, rule.tolerance) for rule in each.rules} for each in (ours, theirs)]
+    if differing or rules[0] != rules[1]:
         raise InputError(
             f"baseline {baseline.name} has another schema ({differing[0] if differing else 'a rule'} differs), so "
             "its budget means something else. Leave schema out to use its own, or name both models in model."
         )
-    stored = baseline.outcomes("key", "first_attack")
-    stood = dict(zip(stored["key"].astype(str), stored["first_attack"].eq(True), strict=True))
-    outcomes = dataset.names().map(stood).dropna().astype(bool)
+    stored = baseline.outcomes("key", "robust")
+    stood = dict(zip(stored["key"].astype(str), stored["robust"].eq(True), strict=True))
+    outcomes = dataset.names(plan.uses_labels).map(stood).dropna().astype(bool)
     if 2 * len(outcomes) < len(stood):
         raise InputError(
             f"baseline {baseline.name} attacked {len(stood):,} rows, and only {len(outcomes):,} of them are in "
-            f"{dataset.source}. Give the same data, or name both models in model."
+            f"{dataset.source}. Give the same rows and labels, or name both models in model."
         )
-    return Rival(name, outcomes=outcomes)
+    rounds = check("baseline's confirmation", baseline["confirmation"], list[dict[str, int]])
+    return Rival(name, outcomes=outcomes, is_confirmed=bool(rounds) and rounds[-1].get("added") == 0)

@@ -1,6 +1,6 @@
 """A classifier's gate: the sample doubles until it tells pass from fail, and a pass is confirmed by harder attacks."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -42,7 +42,8 @@ class Gate:
     Attributes:
         threshold: The least share of the answers that must stand.
         sizes: The size of the sample at each look that was planned.
-        meets: Whether the interval is at or above `threshold`. None if it spans it, or there is none.
+        meets: Whether the interval is at or above `threshold`. None if it spans it, if the rows left
+            out could take it below, or if there is none.
         outcome: None if nothing is gated.
     """
 
@@ -64,27 +65,46 @@ def gated(
         comparisons = [compared(trial, rival, tolerance, len(sizes)) for rival in rivals]
         answers = [comparison.passed for comparison in comparisons]
         if threshold is not None:
-            meets = decide(*share_interval(robust.sum(), len(robust), len(sizes)), threshold, "higher")
+            low, high = share_interval(robust.sum(), len(robust), len(sizes))
+            meets = decide(low * (1 - trial.left_out), high, threshold, "higher")
             answers.append(meets)
         failed = False in answers or not trial.is_informative
         outcome: Any = "failed" if failed else "undecided" if None in answers else "passed"
         return Gate(threshold, sizes, meets, comparisons, outcome if answers else None)
 
-    def confirmed() -> Gate:
+    def flattered(gate: Gate) -> list[Trial]:
+        """The models that would owe the outcome to a weak attack: one that passes, or rivals that beat it."""
+        if gate.outcome == "passed":
+            return [trial]
+        if gate.meets is False or not trial.is_informative:
+            return []
+        # Where the model has lost rows in further rounds, an undecided rival gets those too.
+        beats = [False, None] if any(one.added for one in trial.rounds) else [False]
+        pairs = zip(rivals, gate.comparisons, strict=True)
+        return [rival.trial for rival, one in pairs if rival.trial and one.passed in beats]
+
+    def confirmed(gate: Gate) -> Gate:
+        """Attack each flattered model again, until a round finds no more."""
         efforts = [EFFORT_FACTOR * trial.plan.effort] * MOST_ROUNDS
-        for effort, seed in schedule(efforts, trial.plan.seed + len(trial.rounds)):
-            added = trial.attack_again(effort, seed).added
-            if (gate := look()).outcome != "passed" or not added:
-                return gate
-        return Gate(threshold, sizes, gate.meets, gate.comparisons, "failed")
+        rounds = {each: list(schedule(efforts, each.plan.seed + len(each.rounds))) for each in (trial, *live)}
+        while due := [each for each in flattered(gate) if rounds[each]]:
+            for each in due:
+                if not each.attack_again(*rounds[each].pop(0)).added:
+                    rounds[each].clear()
+            gate = look()
+        return (
+            replace(gate, outcome="failed") if gate.outcome == "passed" and trial.rounds[-1].added else gate
+        )
 
     live = [rival.trial for rival in rivals if rival.trial]
     for size in sizes:
         for each in (trial, *live):
             each.extend(size)
-        if (gate := look()).outcome == "passed" and threshold is not None:
-            gate = confirmed()
-        open_questions = [one.can_grow for one in gate.comparisons if one.passed is None]
+        gate = confirmed(look())
+        # More rows add no pairs with an earlier report.
+        open_questions = [
+            rival.trial for rival, one in zip(rivals, gate.comparisons, strict=True) if not one.passed
+        ]
         if gate.outcome != "undecided" or not (
             any(open_questions) or (threshold is not None and not gate.meets)
         ):

@@ -17,7 +17,6 @@ def summary(found: Findings) -> dict[str, Any]:
     line, dataset, plan, gate = found.at(found.budget), found.dataset, found.plan, found.gate
     overturned = dict(zip(("from", "to"), found.overturning, strict=False))
     overturned |= {"share": 1 - line["robust_accuracy"], "low": 1 - line["high"], "high": 1 - line["low"]}
-    outcomes = {"robust": robust_at(found.result, plan.budget), "first_attack": found.first_attack}
     fields = {
         "outcome": gate.outcome,
         "verdict": paragraphs([headline(found)]),
@@ -63,6 +62,6 @@ def summary(found: Findings) -> dict[str, Any]:
         "defences": found.defences,
         "notes": dataset.notes,
         "schema_used": found.schema_used.to_dict(),
-        "outcomes": pd.DataFrame({"key": found.keys, **outcomes}),
+        "outcomes": pd.DataFrame({"key": found.keys, "robust": robust_at(found.result, plan.budget)}),
     }
     return summary_of("classifier", found.passed, **fields)

@@ -34,6 +34,11 @@ class Plan:
     seed: int
     device: str
 
+    @property
+    def uses_labels(self) -> bool:
+        """Whether a row's true class bears on its outcome."""
+        return not self.direction or self.only_class is not None
+
 
 def of_class(labels: pd.Series, only: str | None) -> pd.Index:
     """The rows whose label is `only`, or all if that is None."""
@@ -61,7 +66,8 @@ class Trial:
             direction, the model's own decision.
         has_trees: Whether the model is a tree ensemble that can be read, so that each attack also proves.
         result: What all attacks so far have found.
-        first_attack: By row, whether it stood at the budget before any confirmation round.
+        sampled: How many rows have been attacked.
+        left_out: The invalid rows' share of those that the question is about, if it is about each of them.
     """
 
     result: tabular.AttackResult
@@ -82,7 +88,9 @@ class Trial:
         self.labels = self.dataset.labels.loc[of_class(self.dataset.labels.loc[held_out], plan.only_class)]
         if plan.direction:
             self.labels = self._to_overturn(self.labels.index)
-        self.first_attack, self.rounds = pd.Series(dtype=bool), list[Round]()
+        self.sampled, self.rounds = 0, list[Round]()
+        invalid = (~of_class(self.dataset.labels, plan.only_class).isin(donors)).sum()
+        self.left_out = float(invalid / (invalid + len(self.labels) * len(donors) / len(held_out)))
 
     def _to_overturn(self, index: pd.Index) -> pd.Series:
         classes, direction = self.victim.classes, self.plan.direction
@@ -125,16 +133,15 @@ class Trial:
 
     def extend(self, count: int) -> None:
         """Attack those of the first `count` rows that have not been attacked yet."""
-        plan, done = self.plan, len(self.first_attack)
+        plan, done = self.plan, self.sampled
         if (index := self.labels.index[done:count].sort_values()).empty:
             return
         options: dict[str, Any] = {"method": self.method}
         if plan.proof_seconds:
             options = {"first": self.method, "seconds": plan.proof_seconds}
         more = self._call(index, [0, plan.budget, *plan.epsilons], seed=plan.seed, **options)
-        stood = robust_at(more, plan.budget)
         self.result = joined(self.result, more) if done else more
-        self.first_attack = pd.concat([self.first_attack, stood]) if done else stood
+        self.sampled += len(index)
 
     def attack_again(self, effort: int, seed: int) -> Round:
         """A confirmation round, on the rows that stand at the budget and are not proved safe."""

@@ -11,6 +11,7 @@ from advbook.tabular.attacks import commonest_fault
 _NORMS = {"l2": "L2", "linf": "L∞"}
 _OUTCOMES = {None: "", "passed": "Passed. ", "failed": "Failed. ", "undecided": "Undecided, so not passed. "}
 MOST_NAMED = 10  # features in the headline
+_CORRECT = "Correct or remove the rows that were left out, or allow their values in the schema and the model."
 
 
 def _figure(found: Findings, robust: float) -> tuple[str, str]:
@@ -38,7 +39,8 @@ def _out_of_reach(found: Findings) -> str:
 
 def _is_unconverged(found: Findings) -> bool:
     worse = any(one.passed is False for one in found.gate.comparisons)
-    return bool(found.gate.meets and found.gate.outcome == "failed" and found.confirmation and not worse)
+    missed = worse or found.gate.meets is False
+    return bool(found.gate.outcome == "failed" and found.confirmation and not missed)
 
 
 def headline(found: Findings) -> str:
@@ -97,7 +99,12 @@ def _gate(found: Findings) -> str:
     shown, first = _figure(found, found.at(found.budget)["robust_accuracy"])[1], found.first_budget_below
     text = f"You asked for at {'most' if found.plan.direction else 'least'} {shown}"
     if found.gate.meets is None:
-        advice = "No sample can show that no row at all breaks." if threshold == 1 else _more_rows(found)
+        if found.at(found.budget)["low"] >= threshold:
+            return f"{text}, which the attacked rows meet, but those left out could undo. {_CORRECT}"
+        advice = _more_rows(found)
+        if threshold == 1:
+            limit = "max_share above 0" if found.plan.direction else "threshold below 1"
+            advice = f"No sample can show that no row at all breaks, so set {limit}."
         return f"{text}, which lies inside the interval, so these rows cannot tell pass from fail. {advice}"
     if first is None:
         return f"{text}, which holds at every budget tried, up to {number(found.result.epsilons[-1], 6)}."
@@ -111,18 +118,27 @@ def _compared(found: Findings, one: Comparison) -> str:
     new, old = (1 - share if sign < 0 else share for share in (lead.mean, lead.other))
     ours, theirs = apart(new, old, percent)
     low, high = (number(100 * end, 2) for end in sorted([sign * lead.low, sign * lead.high]))
-    text = (
-        f"On the same {counted(lead.pairs, 'row')}"
-        if lead.pairs
-        else "Unpaired, and with its schema unchecked"
-    )
+    text = f"On the same {counted(lead.pairs, 'row')}"
+    if found.plan.direction or not lead.pairs:
+        text = (
+            "Of each model's own decisions"
+            if found.plan.direction
+            else "Unpaired, and with its schema unchecked"
+        )
     text += (
         f", {'the share overturned' if sign < 0 else 'robust accuracy'} is {ours} for this model and {theirs} for "
         f"{one.against} (95% interval of the difference: {low} to {high} points)."
     )
     if one.passed is None:
-        advice = _more_rows(found) if one.can_grow else "Audit that model again with more rows."
-        text += f" That cannot rule out a loss of over {points(one.tolerance)}, the tolerance. {advice}"
+        advice = {
+            "rows": _more_rows(found),
+            "earlier rows": "Audit that model again with more rows.",
+            "earlier rounds": "This model alone had further rounds of attack. Audit that one again with a threshold "
+            "that it passes, or name both in model.",
+            "valid rows": _CORRECT,
+        }[one.lacks]
+        doubt = f"That cannot rule out a loss of over {points(one.tolerance)}, the tolerance. "
+        text += f" {doubt * (lead.high >= 0)}{advice}"
     return text
 
 

@@ -82,12 +82,12 @@ class Advice:
 
     def _linear(self) -> str:
         table = self.yardstick
-        if len(table) < 2 or not table["clean_accuracy"].all():
+        if len(table) < 2:
             return (
                 "There is no linear classifier to compare with: too few rows of each class were left for it."
             )
         if self.of_decisions:
-            own, linear = (percent(x, 2) for x in 1 - table["robust_accuracy"] / table["clean_accuracy"])
+            own, linear = (percent(x, 2) for x in 1 - table["robust_accuracy"])
             return f"The attack overturns {linear} of a logistic regression's decisions, and {own} of this model's."
         own, linear = (f"from {percent(x[1], 2)} to {percent(x[2], 2)}" for x in table.to_numpy())
         return (

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from advbook.audits.classifier.advice.retrial import Retrial
+from advbook.audits.classifier.trial import of_class
 from advbook.tabular.criteria import Misclassified
 
 FALSE_ALARMS, LEAST_FOR_A_CHECK, LEAST_FOR_A_YARDSTICK, GLITCHES = 0.01, 200, 50, 5
@@ -88,6 +89,14 @@ def detection(case: Retrial) -> Detection | None:
     )
 
 
+def _own_decisions(case: Retrial, scorer: Callable[[Tensor], Tensor]) -> pd.Series:
+    """A sample of the decisions of `scorer` to attack. Those that it shares with the model would be its surest."""
+    trial = case.trial
+    index = of_class(trial.dataset.labels.loc[trial.held_out], case.plan.only_class)
+    answers = case.answers(scorer, case.encoded(trial.dataset.rows.loc[index]), index)
+    return answers[answers == case.truth.iloc[0]].iloc[: len(case.index)]
+
+
 def yardstick(case: Retrial) -> pd.DataFrame:
     """The audited model beside a logistic regression, which learns the other rows' labels or else the model's answers.
 
@@ -110,7 +119,9 @@ def yardstick(case: Retrial) -> pd.DataFrame:
             def linear(encoded: Tensor) -> Tensor:
                 return standard(encoded) @ weights + bias
 
-            right = case.answers(linear, case.clean) == case.truth
-            lines["logistic regression"] = right.mean(), case.standing(right, linear).mean()
+            truth = _own_decisions(case, linear) if case.plan.direction else case.truth
+            right = case.answers(linear, case.encoded(dataset.rows.loc[truth.index]), truth.index) == truth
+            if right.any():
+                lines["logistic regression"] = right.mean(), case.standing(right, linear, truth=truth).mean()
     table = pd.DataFrame.from_dict(lines, "index", columns=["clean_accuracy", "robust_accuracy"])
     return table.reset_index(names="model")

@@ -1,7 +1,7 @@
 """The audit's attack once more, on a sample of its rows, against a changed model or under a changed schema."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pandas as pd
@@ -41,7 +41,7 @@ class Retrial:
         trial = self.trial
         self.victim, self.schema, self.plan = trial.victim, trial.dataset.schema, trial.plan
         count = ROWS_WITH_GRADIENTS if self.victim.has_gradients else ROWS_WITHOUT
-        self.index = trial.labels.index[: min(count, len(trial.first_attack))]
+        self.index = trial.labels.index[: min(count, trial.sampled)]
         self.truth = self.positions(trial.labels.loc[self.index])
         self.robust = trial.robust.loc[self.index]
         self.right = robust_at(trial.result, 0).loc[self.index]
@@ -63,14 +63,20 @@ class Retrial:
 
     @cached_property
     def others(self) -> pd.DataFrame:
-        """Valid rows outside the sample, in random order, for a check or a yardstick to learn from."""
-        return self.trial.donors[~self.trial.donors.index.isin(self.index)].iloc[:MOST_REFERENCE_ROWS]
+        """Valid rows in random order, for a check or a yardstick to learn from.
+
+        They exclude the sample, unless that is of one class or decision, which would then be too rare among them.
+        """
+        donors, is_selected = self.trial.donors, len(self.trial.labels) < len(self.trial.held_out)
+        return donors[is_selected | ~donors.index.isin(self.index)].iloc[:MOST_REFERENCE_ROWS]
 
     @torch.no_grad()
-    def answers(self, scorer: Callable[[Tensor], Tensor], encoded: Tensor) -> pd.Series:
-        """The position of the class that `scorer` gives to each of the sample's `encoded` rows."""
+    def answers(
+        self, scorer: Callable[[Tensor], Tensor], encoded: Tensor, index: pd.Index | None = None
+    ) -> pd.Series:
+        """The position of the class that `scorer` gives to each `encoded` row of the sample, or of `index`."""
         classes = [scorer(batch).argmax(1) for batch in encoded.split(batch_size(self.schema))]
-        return pd.Series(torch.cat(classes).cpu().numpy(), self.index)
+        return pd.Series(torch.cat(classes).cpu().numpy(), self.index if index is None else index)
 
     def standing(
         self,
@@ -80,18 +86,31 @@ class Retrial:
         truth: pd.Series | None = None,
         victim: Victim | None = None,
     ) -> pd.Series:
-        """Attack the rows `among` at the budget, and say which of them stand. No other row does.
+        """Attack the rows `among` at the budget, as hard as the audit had to, and say which of them stand.
 
         `scorer` or `victim`, `schema` and `truth` replace the audited model, its schema and the labels' positions.
         """
-        if (index := self.index[among]).empty:
+        if (index := among.index[among]).empty:
             return among
         trial, plan, device = self.trial, self.plan, self.victim.device
         model, labels, cutoff = victim or trial.subject, trial.labels, plan.cutoff
         if scorer is not None:
             model, labels, cutoff = Scorer(scorer, device), self.truth if truth is None else truth, None
-        problem = model, trial.dataset.rows.loc[index], labels.loc[index], schema or self.schema, plan.budget
-        result = tabular.attack(
-            *problem, method=trial.method, norm=plan.norm, cutoff=cutoff, seed=plan.seed, device=device
-        )
-        return robust_at(result, plan.budget).reindex(self.index, fill_value=False)
+        for effort, seed in [
+            (plan.effort, plan.seed),
+            *((x.effort, x.seed) for x in trial.rounds if x.added),
+        ]:
+            problem = (
+                model,
+                trial.dataset.rows.loc[index],
+                labels.loc[index],
+                schema or self.schema,
+                plan.budget,
+            )
+            method = replace(trial.method, effort=effort)
+            result = tabular.attack(
+                *problem, method=method, norm=plan.norm, cutoff=cutoff, seed=seed, device=device
+            )
+            if (index := index[robust_at(result, plan.budget)]).empty:
+                break
+        return pd.Series(among.index.isin(index), among.index)
