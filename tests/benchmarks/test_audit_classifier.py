@@ -85,6 +85,8 @@ def test_boosted_trees(tmp_path, report):
     seconds, memory, few = audited(tmp_path, 10_000, "-p", "model", "trees:load")
     report(f"boosted trees: seconds for 10,000 rows, {few:,} attacked", seconds, at_most=ABOUT_A_MINUTE)
     report("boosted trees: peak GB at 10,000 rows", memory, at_most=4)
+    proofs = pd.read_csv(tmp_path / "report/tables/proofs.csv")
+    report("boosted trees: most rows that the proofs leave undecided at a budget", proofs["undecided"].max())
 
 
 def test_the_verdict_on_real_loans_under_other_seeds(data_dir, report):

@@ -5,7 +5,8 @@ from itertools import product
 
 import pandas as pd
 import pytest
-from sklearn.ensemble import GradientBoostingClassifier
+import torch
+from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor
 
 from advbook import audits, tabular
 from advbook.audits.classifier import proving
@@ -96,3 +97,77 @@ def test_a_switch_keeps_the_limits():
     allowed = (changes == [0, 1, 0]).all(2) | (changes == 0).all(2)
     assert found.switches.features["feature"].tolist() == ["b"]
     assert found.switches.accuracy == standing(found, TREES.predict(GRID), allowed).mean()
+
+
+PRICES = GradientBoostingRegressor(n_estimators=6, learning_rate=0.5, random_state=0).fit(GRID, SCORE + 20)
+
+
+def differences(found, model=PRICES):
+    """`(rows, grid)`: how far each point within the budget moves the row's prediction."""
+    return (model.predict(GRID) - model.predict(found.result.rows)[:, None]) * moves(found)[1]
+
+
+def test_a_regressor_is_gated_on_the_share_that_moves_and_its_largest_shifts_are_bounded():
+    found = run(PRICES, shift=1, shift_share=0.15, max_share=0.01, advice=True)
+    gaps = differences(found)
+    moved = abs(gaps).max(1) > 1 + 0.15 * PRICES.predict(found.result.rows)
+    assert (statuses(found) == "broken").tolist() == moved.tolist() and 0 < moved.mean() < 1
+    assert found.passed is False and found.summary["overturned"]["share"] == pytest.approx(moved.mean())
+    assert "up or down by more than 1 plus 15%" in found.verdict and "no attack can do more" in found.verdict
+    examples = found.examples
+    assert examples["attacked_prediction"].tolist() == pytest.approx(PRICES.predict(examples[list("abc")]))
+    for line in found.shifts.itertuples():
+        exact = (
+            gaps[found.result.rows.index.get_loc(line.row)] * (1 if line.direction == "up" else -1)
+        ).max()
+        assert line.lower - 1e-9 <= exact <= line.upper <= 1.11 * exact + 1e-3
+    assert (
+        found.advice.fixes["fix"].tolist() == ["verify"] and "for a regressor" in found.advice.sentences[-1]
+    )
+    json.dumps(found.summary, allow_nan=False)
+    with pytest.raises(InputError, match="shift"):
+        run(PRICES, shift=2, baseline=found)
+
+
+def test_regressors_are_compared_and_a_constant_one_does_not_pass(monkeypatch):
+    def step(method, search):  # exact for these models
+        search.offer(torch.arange(len(search.clean)), search.clean + torch.tensor([2, 0, 0]))
+
+    monkeypatch.setattr(tabular.Auto, "run", step)
+    models, options = (
+        {"steep": lambda x: 3 * x[:, 0], "flat": lambda x: x[:, 0]},
+        {"direction": "up", "shift": 3},
+    )
+    found = run(models, **options)
+    assert found.verdict.startswith("Failed. The model is less robust than flat.")
+    assert "On the same 25 rows, the share moved is" in found.verdict
+    assert run(models["flat"], max_share=0.5, **options).passed
+    assert "same prediction" in (constant := run(lambda x: 0 * x[:, 0], max_share=0.5, **options)).verdict
+    assert constant.passed is False
+
+
+def test_a_move_that_only_the_search_for_the_largest_finds_counts_in_the_gate(monkeypatch):
+    def step(method, search):  # gives up unless the level is close
+        if (search.criterion.reference[:, 0] - search.clean[:, 0]).max() < 0.1:
+            search.offer(torch.arange(len(search.clean)), search.clean + torch.tensor([2, 0, 0]))
+
+    monkeypatch.setattr(tabular.Auto, "run", step)
+    found = run(lambda x: x[:, 0], direction="up", shift=1, rows=10)
+    assert (statuses(found) == "broken").tolist() == (found.result.rows["a"] < 8).tolist()
+
+
+@pytest.mark.parametrize(
+    ("model", "options", "cause"),
+    [
+        (PRICES, {}, "set shift"),
+        (None, {"shift": 1}, "set model"),
+        (TREES, {"shift": 1}, "for a regressor"),
+        (TREES, {"direction": "either"}, "for a regressor"),
+        (PRICES, {"shift_share": 10}, "0.1 for 10%"),
+        (PRICES, {"shift": 1, "threshold": 0.8}, "gate is max_share"),
+        (PRICES, {"shift": 1, "defences": "all"}, "defences is for a classifier"),
+    ],
+)
+def test_what_does_not_fit_a_regressor_is_refused(model, options, cause):
+    with pytest.raises(InputError, match=cause):
+        run(model, **options)

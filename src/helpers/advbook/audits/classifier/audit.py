@@ -15,7 +15,7 @@ from pydantic import Field
 from advbook import tabular
 from advbook.audits import identity
 from advbook.audits.baseline import read_baseline
-from advbook.audits.classifier import rivals, summary, verdict
+from advbook.audits.classifier import regression, rivals, summary, verdict
 from advbook.audits.classifier.advice import advise
 from advbook.audits.classifier.comparison import EXAMPLES
 from advbook.audits.classifier.dataset import Dataset, dataset_of
@@ -36,7 +36,7 @@ from advbook.core.seeds import seeded
 from advbook.data.datasets.loans import load_embedded_loans
 from advbook.tabular.attacks import commonest_fault
 from advbook.tabular.schema.features import REACH
-from advbook.tabular.victims import takes_frames, victim_of
+from advbook.tabular.victims import only_predicts, takes_frames, victim_of
 
 EPSILONS, BUDGET = (0.05, 0.1, 0.25, 0.5, 1.0, 2.0), 0.5
 MOST_BUDGETS = 100
@@ -77,7 +77,9 @@ def audit_classifier(
     defences: str | Sequence[str] | None = None,
     schema: str | Path | tabular.Schema | None = None,
     cutoff: Fraction | None = None,
-    direction: Literal["up", "down"] | None = None,
+    direction: Literal["up", "down", "either"] | None = None,
+    shift: Positive | None = None,
+    shift_share: Positive | None = None,
     max_share: Finite | None = None,
     baseline: Any = None,
     tolerance: Finite = 0.05,
@@ -108,12 +110,26 @@ def audit_classifier(
         schema: A `tabular.Schema`, or the path of its file. Or one is drafted.
         direction: Attack the model's decisions, which needs no `target`, by pushing the probability of the
             second class `"up"` or `"down"` across `cutoff`.
-        max_share: With `direction`, the largest share of those decisions that may be overturned.
+        shift: Audit a regressor. A row is broken if its prediction moves by more than this, plus `shift_share` of
+            its own size, in `direction`, which is then `"either"` by default.
+        max_share: With `direction` or a shift, the largest share of the rows that may be broken.
         baseline: An earlier audit to compare with: its folder, its `summary.json`, or what this function returned.
     """
     resolve_device(device)
     kinds = chosen_defences(defences, EXAMPLES)
     epsilons = checked_curve(epsilons, MOST_BUDGETS, REACH)
+    moved = regression.shift_of(
+        shift,
+        shift_share,
+        direction,
+        threshold=threshold,
+        cutoff=cutoff,
+        only_class=only_class,
+        defences=kinds or None,
+    )
+    if moved and model is None:
+        raise InputError("A shift audits your own regressor: set model.")
+    direction = moved.direction if moved else direction
     least_robust = _least_robust(threshold, max_share, tolerance, direction)
     if rows and max_rows and max_rows < rows:
         raise InputError(f"max_rows is {max_rows:,}, which is less than rows, {rows:,}.")
@@ -127,14 +143,16 @@ def audit_classifier(
         if schema is None:
             schema, schema_name = rivals.schema_of(before), "that of the baseline"
     budget = None if budget is None else checked_budget(budget, REACH)
-    models = {name: _model(one) for name, one in named_models(model).items()}
+    models = {name: _model(one, bool(moved)) for name, one in named_models(model).items()}
     (name, model), *others = models.items() or [(TRAINED, None)]
-    if proof_seconds and norm != "linf" and not takes_frames(model):
+    if proof_seconds and norm != "linf" and not takes_frames(model, bool(moved)):
         raise InputError(
             "A network's proofs are in L-infinity: set norm to linf, or leave proof_seconds out."
         )
 
     ignore = ",".join(ignore) if isinstance(ignore, list) else ignore
+    if moved and target:  # a regressor is judged against its own predictions
+        target, ignore = None, f"{ignore},{target}" if ignore else target
     needs_target = not direction or model is None or bool(kinds) or only_class is not None
     read = partial(dataset_of, data, target, ignore=ignore, needs_target=needs_target, **file)
     dataset = _example() if data is None else read(schema=schema, model=model)
@@ -143,7 +161,9 @@ def audit_classifier(
         dataset = replace(dataset, schema=draft.schema, draft=draft)
     of_class(dataset.labels, only_class)
     budget = _budget(dataset.schema, norm, budget, epsilons)
-    plan = Plan(norm, budget, epsilons, cutoff, direction, only_class, effort, proof_seconds, seed, device)
+    plan = Plan(
+        norm, budget, epsilons, cutoff, direction, only_class, effort, proof_seconds, seed, device, moved
+    )
     earlier = [rivals.earlier(before, dataset, plan)] if before else []
     # In the order of their random keys, so that the first rows of any subset are a random sample of it.
     order = dataset.random_keys(sample_seed).sort_values(kind="stable").index
@@ -160,12 +180,15 @@ def audit_classifier(
         sizes = sample_sizes(
             trial, rows, max_rows, max((one.rows_needed(trial) for one in earlier), default=0)
         )
+        trial.extend(sizes[0])
+        shifts = regression.largest_shifts(trial) if moved else pd.DataFrame()
         gate = gated(trial, compared, least_robust, tolerance, sizes)
-        shares = effects(trial.victim, trial.result, trial.labels.loc[trial.result.rows.index], budget)
+        shares = effects(trial.victim, trial.result, trial.criterion(trial.result.rows.index), budget)
         found = ClassifierAudit.of(
             trial,
             gate=gate,
             effects=shares,
+            shifts=shifts,
             advice=advise(trial, shares) if advice and trial.is_informative else None,
             violations=violations,
             schema_used=dataset.schema,
@@ -205,13 +228,15 @@ def _trial(
 ) -> tuple[Trial, pd.DataFrame]:
     """The trial of `model`, or of a network trained here, and the checks that rows fail. `stack` keeps its victim."""
     if model is not None:
-        dataset = restricted_to(dataset, model, plan.device)
+        dataset = restricted_to(dataset, model, plan.device, bool(plan.shift))
     violations, given = _violations(dataset), model is not None
     valid = held_out = order[~violations.any(axis=1).loc[order]]
     if not given:
         training, held_out = split(dataset, valid)
         model = trained(dataset, training, device=plan.device)
-    victim = stack.enter_context(victim_of(model, dataset.schema, dataset.rows, plan.device, plan.cutoff))
+    victim = stack.enter_context(
+        victim_of(model, dataset.schema, dataset.rows, plan.device, plan.cutoff, bool(plan.shift))
+    )
     trial = Trial(model, victim, dataset, held_out, valid, plan)
     if given and (quality := trial.quality) and not quality.has_skill:
         raise InputError(
@@ -229,11 +254,16 @@ def _identity(name: str, trial: Trial) -> dict[str, str]:
     return identity.of_model(name, trial.model, in_batches(trial.victim, schema, encoded))
 
 
-def _model(model: Any) -> Any:
+def _model(model: Any, regresses: bool) -> Any:
     if isinstance(model, str):
         with seeded(MODEL_SEED):
             model = load_named(model)
-    if model is not None and not callable(model) and not takes_frames(model):
+    if only_predicts(model) and not regresses:
+        raise InputError(
+            f"model, a {type(model).__name__}, has predict alone. If it is a regressor, set shift or shift_share to "
+            "the move of its prediction that matters. A classifier must have predict_proba or decision_function."
+        )
+    if model is not None and not callable(model) and not takes_frames(model, regresses):
         raise InputError(
             "model must have predict_proba or decision_function, be a function from a tensor to logits, or be the text "
             f"module:function that returns one of those, not {type(model).__name__}."

@@ -12,7 +12,7 @@ from advbook.data.parsing.numbers import MISSING
 from advbook.tabular.schema import drafting
 from advbook.tabular.schema.relations import named
 from advbook.tabular.schema.schema import Schema
-from advbook.tabular.victims import codings_of, columns_read, unknown_value, victim_of
+from advbook.tabular.victims import codings_of, columns_read, only_predicts, unknown_value, victim_of
 from advbook.tabular.victims.inputs import MOST_LISTED
 
 PROBED_ROWS, PROBED_STARTS = 128, 8
@@ -43,7 +43,7 @@ def _distinct_outputs(model: Any, rows: pd.DataFrame, names: list[str]) -> int:
         probes = encoded[:PROBED_STARTS, None].repeat(1, len(encoded), 1)
         for name in names:
             probes[..., schema.slices[name]] = encoded[:, schema.slices[name]]
-        with victim_of(model, schema, rows, "cpu") as victim:
+        with victim_of(model, schema, rows, "cpu", regresses=only_predicts(model)) as victim:
             return len(victim.outputs(probes.flatten(0, 1)).round(decimals=6).unique(dim=0))
     except InputError:
         return 0

@@ -18,7 +18,7 @@ from advbook.data.parsing.cells import find_column, find_columns, unused_columns
 from advbook.data.parsing.spellings import refuse_two_spellings
 from advbook.data.tables import read_table
 from advbook.tabular.schema import drafting
-from advbook.tabular.victims import by_position, columns_read, takes_frames
+from advbook.tabular.victims import by_position, columns_read, only_predicts, takes_frames
 
 MAX_CLASSES, MAX_ENCODED_VALUES = 50, 50_000_000
 MANY_DISTINCT_ROWS = 200
@@ -87,7 +87,12 @@ def _columns_read(model: Any, schema: tabular.Schema | None) -> list[str]:
     """The columns that the model says it reads. One that knows them only by position needs a schema."""
     with model_errors("to name its columns"):
         names = columns_read(model, schema.features if schema else ())
-    if model is not None and not names and schema is None and (by_position(model) or not takes_frames(model)):
+    if (
+        model is not None
+        and not names
+        and schema is None
+        and (by_position(model) or not takes_frames(model, only_predicts(model)))
+    ):
         raise InputError(
             "The model takes its columns by position, and nothing says in which order. Set schema to a file "
             "that lists the features in the model's order (an audit without model drafts one), or give the "
@@ -127,7 +132,9 @@ def _read(
     text = [name for name, f in features.items() if f.values] + [ignore or "", *(ignore or "").split(",")]
     numbers = [name for name, f in features.items() if not f.values]
     wanted = [*(features or reads), target or ""] if features or reads else None
-    written = read_table(path, only=[], padded=True, **file) if takes_frames(model) else None
+    written = (
+        read_table(path, only=[], padded=True, **file) if takes_frames(model, only_predicts(model)) else None
+    )
     if written is not None and reads and not features:
         text += categories.text_columns(model, _renamed(written, reads, "", "The model")[reads])
     return read_table(path, text=text, numbers=numbers, only=wanted, **file), written
@@ -181,7 +188,7 @@ def dataset_of(
     if schema:
         rows = categories.as_listed(_renamed(table, features, target, "The schema"), schema)
         rows = _padded(model, rows, written, schema)
-        if reads and not takes_frames(model):
+        if reads and not takes_frames(model, only_predicts(model)):
             schema = _in_order(schema, reads)
     else:
         if reads := columns_read(model, table):

@@ -58,21 +58,22 @@ class Findings:
     keys: pd.Series  # by which a later audit finds the attacked rows
     sample_seed: int
     identity: dict[str, Any]
+    shifts: pd.DataFrame  # for a regressor: how far the first rows' predictions can be moved
     defences: pd.DataFrame = field(default_factory=pd.DataFrame)  # by defence and effort, in percent
 
     @classmethod
     def of(cls, trial: Trial, **fields: Any) -> Self:
         """The findings of a finished `trial`, with the `fields` that it does not hold."""
         plan, victim, schema, result = trial.plan, trial.victim, trial.dataset.schema, trial.result
-        labels = trial.labels.loc[result.rows.index]
+        labels, criterion = trial.labels.loc[result.rows.index], trial.criterion(result.rows.index)
         return cls(
             plan=plan,
             dataset=trial.dataset,
             result=result,
             labels=labels,
-            margins=margins(victim, schema, result.rows, labels),
+            margins=margins(victim, schema, result.rows, criterion),
             attacked_as=decisions(victim, schema, result.adversarial(result.epsilons[-1])),
-            switches=try_switches(victim, schema, result.rows, labels, plan.norm, plan.budget),
+            switches=try_switches(victim, schema, result.rows, criterion, plan.norm, plan.budget),
             confirmation=trial.rounds,
             quality=trial.quality,
             is_informative=trial.is_informative,
@@ -111,7 +112,8 @@ class Findings:
     def statuses(self) -> pd.DataFrame:
         """`row`, `epsilon`, `norm`, `status` and the `class` of each attacked row at each budget."""
         table = self.result.table
-        return table.assign(**{"class": self.labels.loc[table["row"]].astype(str).to_numpy()})
+        classes = "all" if self.plan.shift else self.labels.loc[table["row"]].astype(str).to_numpy()
+        return table.assign(**{"class": classes})
 
     @cached_property
     def robustness(self) -> pd.DataFrame:
@@ -214,12 +216,15 @@ class Findings:
         """Each broken row as attacked at the least budget that broke it, the nearest first."""
         breaks = self._first_breaks
         attacked = self.result.adversarial(self.result.epsilons[-1]).loc[breaks.index]
+        before, after = "decision" if self.plan.direction else "true_class", "predicted_class"
+        if self.plan.shift:
+            before, after = "prediction", "attacked_prediction"
         facts = {
             "row": breaks.index,
             "epsilon": breaks["epsilon"],
             "norm": breaks["norm"],
-            "decision" if self.plan.direction else "true_class": self.labels.loc[breaks.index],
-            "predicted_class": self.attacked_as[breaks.index],
+            before: self.labels.loc[breaks.index],
+            after: self.attacked_as[breaks.index],
         }
         while any(name in attacked for name in facts):  # the user's own columns keep their names
             facts = {f"audit_{name}": values for name, values in facts.items()}
@@ -236,7 +241,8 @@ class Findings:
                 changes.append((self.effects[name] * size / f.unit, f"{name}: {texts[0]} → {texts[1]}"))
             words = [text for _, text in sorted(changes, reverse=True)]
             more = [f"and {len(words) - MOST_CHANGES} more"] * (len(words) > MOST_CHANGES)
-            answer = f"{self.labels.loc[row]} → {self.attacked_as.loc[row]}"
+            ends = self.labels.loc[row], self.attacked_as.loc[row]
+            answer = "{} → {}".format(*apart(*ends, digits=4) if self.plan.shift else ends)
             lines.append(
                 (row, self._first_breaks.at[row, "norm"], answer, "; ".join(words[:MOST_CHANGES] + more))
             )
@@ -249,9 +255,10 @@ class Findings:
 
     @cached_property
     def worst(self) -> dict[str, Any] | None:
-        """As a line of `in_words`: of the rows broken within the budget, the one that the model was surest of."""
+        """As a line of `in_words`: of the rows broken within the budget, the surest, or the one moved farthest."""
         rows = self._first_breaks.index[self._first_breaks["epsilon"] <= self.budget]
-        lines = self._in_words(self.margins.loc[rows].nlargest(1).index).to_dict("records")
+        sizes = (self.attacked_as - self.labels).abs() if self.plan.shift else self.margins
+        lines = self._in_words(sizes.loc[rows].nlargest(1).index).to_dict("records")
         return lines[0] if lines else None
 
     @cached_property

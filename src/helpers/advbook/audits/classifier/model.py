@@ -15,7 +15,7 @@ from advbook.audits.classifier.dataset import Dataset
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
 from advbook.tabular.attacks import EXAMINED_ROWS
-from advbook.tabular.criteria import Misclassified
+from advbook.tabular.criteria import Criterion
 from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.search.state import batch_size
 from advbook.tabular.victims import Victim, refused_gaps, takes_frames, victim_of
@@ -41,13 +41,13 @@ class Quality:
         return self.has_skill and self.classes_predicted > 1
 
 
-def restricted_to(dataset: Dataset, model: Any, device: str) -> Dataset:
+def restricted_to(dataset: Dataset, model: Any, device: str, regresses: bool = False) -> Dataset:
     """`dataset` with a schema that allows only the missing values, categories and codes that `model` accepts."""
-    if takes_frames(model):
+    if takes_frames(model, regresses):
         schema, notes = without_unknown(model, dataset.rows, dataset.schema)
         dataset = replace(dataset, schema=schema, notes=[*dataset.notes, *notes])
     encoded = dataset.schema.encode(dataset.rows, torch.float64)
-    with victim_of(model, dataset.schema, dataset.rows, device) as victim:
+    with victim_of(model, dataset.schema, dataset.rows, device, regresses=regresses) as victim:
         refused = refused_gaps(victim, dataset.schema, encoded[dataset.schema.valid(encoded)])
     dataset = replace(dataset, schema=dataset.schema.with_rules(victim.rules))
     if not refused:
@@ -66,9 +66,10 @@ def in_batches(victim: Victim, schema: tabular.Schema, encoded: Tensor, decide: 
 
 
 def decisions(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame) -> pd.Series:
-    """Each row's class, as the model's own `predict` gives it."""
+    """Each row's class, as the model's own `predict` gives it, or a regressor's prediction."""
     positions = in_batches(victim, schema, schema.encode(rows, torch.float64), decide=True)
-    return pd.Series(pd.Index(victim.classes)[positions.numpy()], rows.index)
+    answers = positions.numpy()
+    return pd.Series(answers if victim.regresses else pd.Index(victim.classes)[answers], rows.index)
 
 
 def examined(victim: Victim, dataset: Dataset, index: pd.Index) -> np.ndarray:
@@ -118,14 +119,13 @@ def _quality(scores: np.ndarray, truth: np.ndarray, classes: list[Any]) -> Quali
     )
 
 
-def margins(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame, labels: pd.Series) -> pd.Series:
-    """By how many logits each row's label leads the other classes."""
-    truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))
+def margins(victim: Victim, schema: tabular.Schema, rows: pd.DataFrame, criterion: Criterion) -> pd.Series:
+    """How far each row is from breaking: for a classifier, by how many logits its label leads."""
     scores = in_batches(victim, schema, schema.encode(rows, torch.float64))
-    return pd.Series(Misclassified(truth).margins(scores).numpy(), rows.index)
+    return pd.Series(criterion.margins(scores).numpy(), rows.index)
 
 
-def effects(victim: Victim, result: tabular.AttackResult, labels: pd.Series, budget: float) -> pd.Series:
+def effects(victim: Victim, result: tabular.AttackResult, criterion: Criterion, budget: float) -> pd.Series:
     """Each feature's mean share of the fall in the model's margin, over the adversarial examples within `budget`.
 
     A change's effect is the mean of two ablations: making it alone, and undoing it alone. Its size would say
@@ -138,9 +138,8 @@ def effects(victim: Victim, result: tabular.AttackResult, labels: pd.Series, bud
     if not len(some):
         return shares
     some = some[:: -(-len(some) // MOST_EXPLAINED)]
-    truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))[some].repeat(2)
     ends = torch.cat([clean[some], attacked[some]])
-    lead = Misclassified(truth).margins
+    lead = criterion[some.repeat(2)].margins
     swapped, before = ends.roll(len(some), 0), lead(in_batches(victim, schema, ends))
     gains = ends.new_zeros((len(some), len(shares)))
     for position, place in enumerate(schema.slices.values()):

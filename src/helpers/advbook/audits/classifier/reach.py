@@ -13,9 +13,9 @@ from torch import Tensor
 from advbook import tabular
 from advbook.audits.classifier.model import in_batches
 from advbook.core.numerals import number, percent
+from advbook.tabular.criteria import Criterion
 from advbook.tabular.schema import expressions as tree
 from advbook.tabular.schema import limits
-from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.search.state import ROUNDING
 from advbook.tabular.victims import Victim
 
@@ -100,18 +100,17 @@ class Switches:
 
 
 def try_switches(
-    victim: Victim, schema: tabular.Schema, rows: pd.DataFrame, labels: pd.Series, norm: str, budget: float
+    victim: Victim, schema: tabular.Schema, rows: pd.DataFrame, criterion: Criterion, norm: str, budget: float
 ) -> Switches:
     """Try each switch of each feature that is out of reach on the valid `rows`."""
     least, clean = least_budgets(schema, norm), schema.encode(rows, torch.float64)
     least = least[is_out_of_reach(least, budget) & (least < np.inf)]
-    truth = torch.from_numpy(class_positions(labels.to_numpy(), victim.classes))
-    right = (in_batches(victim, schema, clean, decide=True) == truth).repeat(len(least), 1)
+    right = ~criterion.met(in_batches(victim, schema, clean, decide=True)).repeat(len(least), 1)
     for name, still_right in zip(least.index, right, strict=True):
         for points in _switched(schema, name, clean):
             if (tried := still_right & schema.valid(points) & limits.kept(schema, points, clean)).any():
                 decided = in_batches(victim, schema, points[tried], decide=True)
-                still_right[tried] = (decided == truth[tried]) | (decided < 0)
+                still_right[tried] = ~criterion[tried].met(decided)
     table = least.rename_axis("feature").reset_index(name="least_budget")
     table["accuracy_after_switch"] = right.numpy().mean(1)
     table = table.sort_values("accuracy_after_switch", kind="stable", ignore_index=True)

@@ -59,7 +59,9 @@ def compared(trial: Trial, rival: Rival, tolerance: float, looks: int) -> Compar
         lead = unpaired((ours.mean(), *wilson(ours.sum(), len(ours))), rival.estimate, "higher")
     else:
         # Each model has its own decisions. Those that both make would miss the rows near one model's cut-off.
-        lead = (overlapping if trial.plan.direction else paired)(ours, theirs, "higher")
+        lead = (overlapping if trial.plan.direction and not trial.plan.shift else paired)(
+            ours, theirs, "higher"
+        )
     # Bonferroni's correction for the looks, by the normal approximation that the interval rests on.
     wider = (lead.high - lead.low) / 2 * (ndtri(0.025 / looks) / ndtri(0.025) - 1)
     low, high = max(lead.low - float(wider), -1), min(lead.high + float(wider), 1)
@@ -93,6 +95,7 @@ def earlier(baseline: Baseline, dataset: Dataset, plan: Plan) -> Rival:
     """The earlier audit as a rival, if it asked the same question."""
     name, before = f"the baseline {baseline.name}", baseline.summary.get("only_class")
     baseline.require(norm=plan.norm, budget=plan.budget, direction=plan.direction)
+    baseline.require(shift=plan.shift)
     if value_key(before) != value_key(plan.only_class):
         baseline.require(only_class=plan.only_class)
     if (schema := schema_of(baseline)) is None:

@@ -26,6 +26,16 @@ def search(found: Findings) -> str:
     )
 
 
+def predictions(found: Findings) -> str:
+    """In place of a regressor's quality."""
+    low, middle, high = (number(x) for x in found.labels.quantile([0, 0.5, 1]))
+    return (
+        "The model is a regressor, and is judged against its own predictions, so nothing here shows that it is right, "
+        f"or that it gets its inputs as it expects. On the attacked rows it predicts from {low} to {high}, with a "
+        f"median of {middle}: check that against your own records."
+    )
+
+
 def proofs(found: Findings) -> str:
     """What the solver was given."""
     plan = found.plan
@@ -50,6 +60,8 @@ def proofs(found: Findings) -> str:
 
 def defences(found: Findings) -> str:
     """What each defence did, beside the standard network."""
+    if found.plan.shift:
+        return "None apply to a regressor."
     if found.defences.empty:
         return "None were tried. Set defences to all, or to valid or unconstrained."
     table = found.defences[found.defences["effort"] == found.defences["effort"].max()]

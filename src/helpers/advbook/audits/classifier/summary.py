@@ -35,6 +35,8 @@ def summary(found: Findings) -> dict[str, Any]:
         "cutoff": plan.cutoff,
         "direction": plan.direction,
         "max_share": round(1 - gate.threshold, 15) if plan.direction and gate.threshold is not None else None,
+        "shift": plan.shift,
+        "largest_shifts": found.shifts,
         "overturned": overturned if plan.direction else None,
         "clean_accuracy": found.at(0)["robust_accuracy"],
         **line[["robust_accuracy", "low", "high"]],

@@ -14,7 +14,9 @@ from advbook.audits.classifier.proving import Proving
 from advbook.audits.confirmation import Round
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
+from advbook.tabular.criteria import Criterion, Misclassified
 from advbook.tabular.result import NOT_ROBUST, joined, merged
+from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.trees.reading import read_trees
 from advbook.tabular.victims import Victim
 
@@ -33,6 +35,7 @@ class Plan:
     proof_seconds: float | None
     seed: int
     device: str
+    shift: tabular.Shift | None = None  # for a regressor, whose `direction` is then the shift's
 
     @property
     def uses_labels(self) -> bool:
@@ -63,7 +66,7 @@ class Trial:
     Attributes:
         quality: The model's scores without an attack, or None if the rows have no labels.
         labels: The answer that must stand for each row that may be attacked: its true class or, given a
-            direction, the model's own decision.
+            direction, the model's own decision or prediction.
         has_trees: Whether the model is a tree ensemble that can be read, so that each attack also proves.
         result: What all attacks so far have found.
         sampled: How many rows have been attacked.
@@ -86,7 +89,9 @@ class Trial:
         self.has_trees = not isinstance(read_trees(victim, row), str)
         self.method = (Proving if self.has_trees else tabular.Auto)(plan.effort, donors=self.donors)
         self.labels = self.dataset.labels.loc[of_class(self.dataset.labels.loc[held_out], plan.only_class)]
-        if plan.direction:
+        if plan.shift:
+            self.labels = decisions(victim, dataset.schema, dataset.rows.loc[held_out])
+        elif plan.direction:
             self.labels = self._to_overturn(self.labels.index)
         self.sampled, self.rounds = 0, list[Round]()
         invalid = (~of_class(self.dataset.labels, plan.only_class).isin(donors)).sum()
@@ -105,6 +110,13 @@ class Trial:
             )
         return decided[decided == start]
 
+    def criterion(self, index: pd.Index) -> Criterion:
+        """When each of these rows counts as broken."""
+        answers = self.labels.loc[index].to_numpy()
+        if self.plan.shift:
+            return self.plan.shift.criterion(torch.tensor(answers))
+        return Misclassified(torch.from_numpy(class_positions(answers, self.victim.classes)))
+
     @property
     def robust(self) -> pd.Series:
         """By attacked row, whether its answer stands at the budget."""
@@ -116,7 +128,7 @@ class Trial:
         if self.quality is not None:
             return self.quality.is_informative
         overturned = not robust_at(self.result, self.result.epsilons[-1]).all()
-        return overturned or len(self.labels) < len(self.held_out)
+        return overturned or len(self.labels) < len(self.held_out) or self.labels.nunique() > 1
 
     @property
     def subject(self) -> Any:
@@ -124,7 +136,8 @@ class Trial:
         return self.victim if self.has_trees else self.model
 
     def _call(self, index: pd.Index, budgets: list[float], **options: Any) -> tabular.AttackResult:
-        problem = self.dataset.rows.loc[index], self.labels.loc[index], self.dataset.schema, budgets
+        labels = self.plan.shift or self.labels.loc[index]
+        problem = self.dataset.rows.loc[index], labels, self.dataset.schema, budgets
         options |= {"norm": self.plan.norm, "cutoff": self.plan.cutoff, "device": self.plan.device}
         if "seconds" in options:
             return tabular.prove(self.model, *problem, **options)
@@ -142,6 +155,11 @@ class Trial:
         more = self._call(index, [0, plan.budget, *plan.epsilons], seed=plan.seed, **options)
         self.result = joined(self.result, more) if done else more
         self.sampled += len(index)
+
+    def attack_with(self, method: Any, index: pd.Index) -> None:
+        """Attack these rows again at the budget, with a method of another kind."""
+        more = self._call(index, [self.plan.budget], method=method)
+        self.result = merged(self.result, more, self.result.rows.index.get_indexer(index))
 
     def attack_again(self, effort: int, seed: int) -> Round:
         """A confirmation round, on the rows that stand at the budget and are not proved safe."""

@@ -1,5 +1,7 @@
 """The verdict of a classifier's audit, in words."""
 
+import numpy as np
+
 from advbook.audits.classifier.findings import Findings
 from advbook.audits.classifier.phrases import listed, points
 from advbook.audits.classifier.reach import limits_in_words
@@ -29,11 +31,35 @@ def _out_of_reach(found: Findings) -> str:
     effect = (
         f"overturns {percent(1 - left)}" if found.plan.direction else f"cuts the accuracy to {percent(left)}"
     )
-    if left >= found.at(0)["robust_accuracy"]:
+    if found.plan.shift:
+        effect = f"moves {percent(1 - left)} of them that far"
+    elif left >= found.at(0)["robust_accuracy"]:
         effect = "changes no decision" if found.plan.direction else "changes no right answer"
     return (
         f" The budget cannot move {listed(names[:MOST_NAMED] + rest, 'or')}: one switch of "
         f"{'it' if len(names) == 1 else 'one of them'}, with no other change, {effect}."
+    )
+
+
+def shift_in_words(found: Findings) -> str:
+    """Such as "up by more than 10%"."""
+    shift = found.plan.shift
+    assert shift
+    sizes = [number(shift.by, 6)] * bool(shift.by) + [percent(shift.share)] * bool(shift.share)
+    return f"{shift.direction.replace('either', 'up or down')} by more than {' plus '.join(sizes)}"
+
+
+def _farthest(found: Findings) -> str:
+    if found.shifts.empty:
+        return ""
+    ways = [
+        f"{way} by {number(part['lower'].median())} at the median and {number(part['lower'].max())} at most"
+        + f" (no attack can pass {number(part['upper'].max())})" * bool(np.isfinite(part["upper"]).all())
+        for way, part in found.shifts.groupby("direction", sort=False)
+    ]
+    rows, usual = counted(found.shifts["row"].nunique(), "row"), number(found.shifts["prediction"].median())
+    return (
+        f"On {rows} with a median prediction of {usual}, the attack moves a prediction {', and '.join(ways)}."
     )
 
 
@@ -49,7 +75,8 @@ def headline(found: Findings) -> str:
     text = _OUTCOMES[found.gate.outcome]
     if not found.is_informative:
         guesses = found.quality and not found.quality.has_skill
-        fault = "is no better than chance" if guesses else "gives every row the same class"
+        same = "prediction" if found.plan.shift else "class"
+        fault = "is no better than chance" if guesses else f"gives every row the same {same}"
         return f"{text}The model {fault}, so the figures below say nothing of its robustness."
     if _is_unconverged(found):
         text += f"After {counted(len(found.confirmation), 'more round')} the attack was still breaking rows. "
@@ -58,7 +85,9 @@ def headline(found: Findings) -> str:
             text += f"The model {claim} less robust than {listed(names)}. "
     within, figure = f"within a budget of {number(found.budget, 6)}", _figure(found, attacked)[0]
     of_class = "" if found.only_class is None else f" the class “{found.only_class}”"
-    if found.plan.direction:
+    if found.plan.shift:
+        text += f"Changes {within} move {figure} of the model's predictions {shift_in_words(found)}."
+    elif found.plan.direction:
         start, goal = found.overturning
         text += f"Of the rows{of_class and ' of'}{of_class} that the model decides as “{start}”, {figure} can get "
         text += f"“{goal}” by changes {within}."
@@ -76,7 +105,8 @@ def _result(found: Findings) -> str:
     broken, right = (statuses == "broken").sum(), int((statuses != "misclassified").sum())
     low, high = (_figure(found, line[end])[0] for end in ("low", "high"))
     if found.plan.direction:
-        return f"The attack overturned {broken:,} of {counted(right, 'decision')} (95% interval: {high} to {low})."
+        verb, noun = ("moved", "prediction") if found.plan.shift else ("overturned", "decision")
+        return f"The attack {verb} {broken:,} of {counted(right, noun)} (95% interval: {high} to {low})."
     text = (
         f"Of {counted(len(statuses), 'row')} it gets {right:,} right, and the attack turns {broken:,} of those into "
         f"wrong answers. The 95% interval of what is left is {low} to {high}."
@@ -118,15 +148,16 @@ def _compared(found: Findings, one: Comparison) -> str:
     new, old = (1 - share if sign < 0 else share for share in (lead.mean, lead.other))
     ours, theirs = apart(new, old, percent)
     low, high = (number(100 * end, 2) for end in sorted([sign * lead.low, sign * lead.high]))
+    share = "the share moved" if found.plan.shift else "the share overturned"
     text = f"On the same {counted(lead.pairs, 'row')}"
-    if found.plan.direction or not lead.pairs:
+    if (found.plan.direction and not found.plan.shift) or not lead.pairs:
         text = (
             "Of each model's own decisions"
             if found.plan.direction
             else "Unpaired, and with its schema unchecked"
         )
     text += (
-        f", {'the share overturned' if sign < 0 else 'robust accuracy'} is {ours} for this model and {theirs} for "
+        f", {share if sign < 0 else 'robust accuracy'} is {ours} for this model and {theirs} for "
         f"{one.against} (95% interval of the difference: {low} to {high} points)."
     )
     if one.passed is None:
@@ -150,6 +181,7 @@ def _proof(found: Findings) -> str:
     if not line["undecided"]:
         return f"{text} and left none undecided, so on these rows no attack can do more."
     bound = "overturn more than" if found.plan.direction else "take the accuracy below"
+    bound = "move more than" if found.plan.shift else bound
     figure = _figure(found, line["proved_safe"] / line.sum())[0]
     return (
         f"{text} and left {line['undecided']:,} undecided, so on these rows no attack can {bound} {figure}."
@@ -169,7 +201,8 @@ def _meaning(found: Findings) -> str:
         rest = [f"and {len(limits) - MOST_NAMED} more"] * (len(limits) > MOST_NAMED)
         text += f" The attacker was held to the schema's limits: {'; '.join(limits[:MOST_NAMED] + rest)}."
     if worst := found.worst:
-        text += f" The surest answer that it turned ({worst['answer']}) is row {worst['row']}'s, by {worst['changes']}."
+        which = "largest move among its examples" if found.plan.shift else "surest answer that it turned"
+        text += f" The {which} ({worst['answer']}) is row {worst['row']}'s, by {worst['changes']}."
     return text
 
 
@@ -216,4 +249,5 @@ def verdict(found: Findings) -> str:
     """A headline, and then a line for each paragraph."""
     figures = " ".join(part(found) for part in (_result, _gate, _confirmation))
     comparisons = [_compared(found, one) for one in found.gate.comparisons]
-    return paragraphs([headline(found), figures, *comparisons, _proof(found), _meaning(found), _basis(found)])
+    rest = [part(found) for part in (_proof, _farthest, _meaning, _basis)]
+    return paragraphs([headline(found), figures, *comparisons, *rest])

@@ -29,6 +29,13 @@ def takes_frames(classifier: Any, regresses: bool = False) -> bool:
     )
 
 
+def only_predicts(model: Any) -> bool:
+    """Whether it can only be a regressor on DataFrames: it has `predict`, and neither classes nor another call."""
+    return hasattr(model, "predict") and not (
+        callable(model) or takes_frames(model) or hasattr(model, "classes_")
+    )
+
+
 @contextmanager
 def victim_of(
     classifier: Any,

@@ -14,6 +14,7 @@ from advbook.audits.report import counted
 from advbook.core.numerals import interval, percent
 
 MOST_NAMED = 3
+_LEFT_OUT = "Clipping, an outlier check and a linear model are not measured for a regressor."
 
 
 @dataclass(frozen=True, repr=False)
@@ -34,11 +35,13 @@ class Advice:
     detection: checks.Detection | None
     yardstick: pd.DataFrame
     of_decisions: bool
+    of_regressor: bool = False
 
     @property
     def sentences(self) -> list[str]:
         """A short paragraph for each measurement."""
-        return [text for text in (self._exposed(), self._fixed(), self._noticed(), self._linear()) if text]
+        rest = [_LEFT_OUT] if self.of_regressor else [self._noticed(), self._linear()]
+        return [text for text in (self._exposed(), self._fixed(), *rest) if text]
 
     def _exposed(self) -> str:
         used = self.exposure[self.exposure["share"] > 0].head(MOST_NAMED)
@@ -47,11 +50,12 @@ class Advice:
             self.exposure.nlargest(1, "flipped").iloc[0],
             f"The attack relies most on {names}. " * bool(names),
         )
+        far = " by that much" * self.of_regressor
         if not worst["flipped"]:
-            return f"{text}No honest glitch (another row's value in one feature) changed an answer."
+            return f"{text}No honest glitch (another row's value in one feature) changed an answer{far}."
         return (
             f"{text}One honest glitch, another row's value in {worst['feature']}, changes "
-            f"{percent(worst['flipped'], 2)} of the answers."
+            f"{percent(worst['flipped'], 2)} of the answers{far}."
         )
 
     def _fixed(self) -> str:
@@ -65,7 +69,8 @@ class Advice:
         if helping.empty:
             tried = "; ".join(_name(line) for line in self.fixes.itertuples())
             return f"No cheap fix clearly helps against an attacker who knows it. Tried: {tried}."
-        figure = "the share of decisions that stand" if self.of_decisions else "robust accuracy"
+        answers = "predictions" if self.of_regressor else "decisions"
+        figure = f"the share of {answers} that stand" if self.of_decisions else "robust accuracy"
         items = [f"{_name(line)} (+{points(line.gain)}, {_cost(line)})" for line in helping.itertuples()]
         return f"To raise {figure} against an attacker who knows the fix, best first: {'; '.join(items)}."
 
@@ -130,5 +135,7 @@ def advise(trial: Trial, effects: pd.Series) -> Advice:
     case, effects = Retrial(trial), effects.sort_values(ascending=False, kind="stable")
     exposure = effects.rename_axis("feature").reset_index(name="share").merge(checks.glitches(case))
     tried = fixes(case, effects.index[effects > 0].tolist())
+    if trial.plan.shift:
+        return Advice(len(case.index), exposure, tried, None, pd.DataFrame(), True, of_regressor=True)
     detection, yardstick = checks.detection(case), checks.yardstick(case)
     return Advice(len(case.index), exposure, tried, detection, yardstick, bool(trial.plan.direction))

@@ -25,12 +25,13 @@ def glitches(case: Retrial) -> pd.DataFrame:
     schema, clean = case.schema, case.clean.repeat(GLITCHES, 1)
     drawn = np.random.default_rng(case.plan.seed).integers(len(case.trial.donors), size=len(clean))
     others, before, shares = case.encoded(case.trial.donors.iloc[drawn]), case.decided(clean), {}
+    changed = case.plan.shift.criterion(before) if case.plan.shift else Misclassified(before)
     for name, place in schema.slices.items():
         points = clean.clone()
         points[:, place] = others[:, place]
         points = schema.repair(points)
         points = points.where(schema.valid(points)[:, None], clean)
-        shares[name] = float((case.decided(points) != before).double().mean())
+        shares[name] = float(changed.met(case.decided(points)).double().mean())
     table = pd.Series(shares).sort_values(ascending=False, kind="stable")
     return table.rename_axis("feature").reset_index(name="flipped")
 

@@ -39,6 +39,8 @@ def _verified(case: Retrial, ranked: list[str]) -> list[list[Any]]:
 
 def _clipped(case: Retrial) -> list[list[Any]]:
     """Clip each mutable number to the central range of the data, before the model sees it."""
+    if case.plan.shift:  # clipping moves the predictions that the attack is measured from
+        return []
     schema, trial, layout = case.schema, case.trial, case.schema.layout(case.victim.device)
     tails = case.clean.new_tensor([CLIPPED_TAIL, 1 - CLIPPED_TAIL])
     low, high = case.encoded(trial.donors.iloc[:MOST_SCORED]).nanquantile(tails, 0, interpolation="nearest")

@@ -42,12 +42,16 @@ class Retrial:
         self.victim, self.schema, self.plan = trial.victim, trial.dataset.schema, trial.plan
         count = ROWS_WITH_GRADIENTS if self.victim.has_gradients else ROWS_WITHOUT
         self.index = trial.labels.index[: min(count, trial.sampled)]
-        self.truth = self.positions(trial.labels.loc[self.index])
         self.robust = trial.robust.loc[self.index]
         self.right = robust_at(trial.result, 0).loc[self.index]
         self.broken = self.right & ~self.robust
         self.clean = self.encoded(trial.dataset.rows.loc[self.index])
         self.examples = self.encoded(trial.result.adversarial(self.plan.budget).loc[self.index])
+
+    @cached_property
+    def truth(self) -> pd.Series:
+        """The position of the class that must stand."""
+        return self.positions(self.trial.labels.loc[self.index])
 
     def positions(self, labels: pd.Series) -> pd.Series:
         """Each label's position among the model's classes."""
@@ -103,7 +107,7 @@ class Retrial:
             problem = (
                 model,
                 trial.dataset.rows.loc[index],
-                labels.loc[index],
+                plan.shift or labels.loc[index],
                 schema or self.schema,
                 plan.budget,
             )
