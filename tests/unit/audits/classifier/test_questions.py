@@ -189,7 +189,7 @@ def test_a_pass_holds_whatever_the_rows_left_out_would_do():
     data, share = DATA.assign(c=DATA["c"].where(DISTANCE > 0.5)), (DISTANCE > 0.5).mean()
     hidden = run(data=data, threshold=share + 0.05)
     assert (hidden.summary["robust_accuracy"], hidden.summary["outcome"]) == (1, "undecided")
-    assert "Correct or remove the rows that were left out" in hidden.verdict
+    assert "left out count against a pass" in hidden.summary["verdict"]
     assert run(data=data, threshold=share - 0.05).passed
     assert run(data=data, direction="up", max_share=0.2).summary["outcome"] == "undecided"
     assert run(data=data, baseline=run()).summary["outcome"] == "undecided"
@@ -261,7 +261,7 @@ def test_a_threshold_of_one_says_what_to_set():
     data = DATA[DISTANCE > 0.5][:100]
     assert (
         "No sample can show that no row at all breaks, so set threshold below 1."
-        in run(data=data, threshold=1).verdict
+        in run(data=data, threshold=1).summary["verdict"]
     )
     assert "so set max_share above 0." in run(data=data, direction="up", max_share=0).verdict
 

@@ -13,7 +13,7 @@ from advbook.tabular.attacks import commonest_fault
 _NORMS = {"l2": "L2", "linf": "L∞"}
 _OUTCOMES = {None: "", "passed": "Passed. ", "failed": "Failed. ", "undecided": "Undecided, so not passed. "}
 MOST_NAMED = 10  # features in the headline
-_CORRECT = "Correct or remove the rows that were left out, or allow their values in the schema and the model."
+_CORRECT = "The rows that were left out count against a pass. Correct or remove them, or correct the schema."
 
 
 def _figure(found: Findings, robust: float) -> tuple[str, str]:
@@ -69,6 +69,21 @@ def _is_unconverged(found: Findings) -> bool:
     return bool(found.gate.outcome == "failed" and found.confirmation and not missed)
 
 
+def _why_undecided(found: Findings) -> str:
+    """The cause and its remedy, for the headline, which is all that the command prints."""
+    threshold = found.gate.threshold
+    if found.gate.outcome != "undecided":
+        return ""
+    if threshold is None or found.gate.meets:
+        return " " + _remedy(found, next(one for one in found.gate.comparisons if one.passed is None))
+    if threshold == 1:
+        limit = "max_share above 0" if found.plan.direction else "threshold below 1"
+        return f" No sample can show that no row at all breaks, so set {limit}."
+    if found.at(found.budget)["low"] >= threshold:
+        return f" {_CORRECT}"
+    return f" These rows cannot tell pass from fail. {_more_rows(found)}"
+
+
 def headline(found: Findings) -> str:
     """The outcome, and the figure behind it."""
     clean, attacked = (found.at(epsilon)["robust_accuracy"] for epsilon in (0, found.budget))
@@ -96,7 +111,7 @@ def headline(found: Findings) -> str:
     else:
         before = apart(clean, attacked, percent)[0]
         text += f"Changes {within} cut the model's accuracy{of_class and ' on'}{of_class} from {before} to {figure}."
-    return text + _out_of_reach(found)
+    return text + _why_undecided(found) + _out_of_reach(found)
 
 
 def _result(found: Findings) -> str:
@@ -123,6 +138,16 @@ def _more_rows(found: Findings) -> str:
     return "Raise max_rows." if len(found.result.rows) < found.eligible else "Give more rows."
 
 
+def _remedy(found: Findings, one: Comparison) -> str:
+    return {
+        "rows": _more_rows(found),
+        "earlier rows": "Audit the baseline's model again with more rows.",
+        "earlier rounds": "This model alone had further rounds of attack. Audit the baseline's again with a threshold "
+        "that it passes, or name both in model.",
+        "valid rows": _CORRECT,
+    }[one.lacks]
+
+
 def _gate(found: Findings) -> str:
     if (threshold := found.gate.threshold) is None:
         return ""
@@ -130,12 +155,8 @@ def _gate(found: Findings) -> str:
     text = f"You asked for at {'most' if found.plan.direction else 'least'} {shown}"
     if found.gate.meets is None:
         if found.at(found.budget)["low"] >= threshold:
-            return f"{text}, which the attacked rows meet, but those left out could undo. {_CORRECT}"
-        advice = _more_rows(found)
-        if threshold == 1:
-            limit = "max_share above 0" if found.plan.direction else "threshold below 1"
-            advice = f"No sample can show that no row at all breaks, so set {limit}."
-        return f"{text}, which lies inside the interval, so these rows cannot tell pass from fail. {advice}"
+            return f"{text}, which the attacked rows meet, but those left out could undo."
+        return f"{text}, which lies inside the interval."
     if first is None:
         return f"{text}, which holds at every budget tried, up to {number(found.result.epsilons[-1], 6)}."
     if first == 0:
@@ -160,16 +181,8 @@ def _compared(found: Findings, one: Comparison) -> str:
         f", {share if sign < 0 else 'robust accuracy'} is {ours} for this model and {theirs} for "
         f"{one.against} (95% interval of the difference: {low} to {high} points)."
     )
-    if one.passed is None:
-        advice = {
-            "rows": _more_rows(found),
-            "earlier rows": "Audit that model again with more rows.",
-            "earlier rounds": "This model alone had further rounds of attack. Audit that one again with a threshold "
-            "that it passes, or name both in model.",
-            "valid rows": _CORRECT,
-        }[one.lacks]
-        doubt = f"That cannot rule out a loss of over {points(one.tolerance)}, the tolerance. "
-        text += f" {doubt * (lead.high >= 0)}{advice}"
+    if one.passed is None and lead.high >= 0:
+        text += f" That cannot rule out a loss of over {points(one.tolerance)}, the tolerance."
     return text
 
 
