@@ -102,6 +102,14 @@ def merged(result: AttackResult, other: AttackResult, positions: np.ndarray) -> 
     return replace(result, _findings=ours)
 
 
+def tightened(result: AttackResult) -> AttackResult:
+    """`result` with each example counted at every budget that it fits, and not only from the one that found it."""
+    found, budgets = deepcopy(result._findings), np.array([*result.epsilons, np.inf])
+    fitting = np.minimum(found.budgets, budgets[budgets.searchsorted(found.norms)])
+    found.budgets = np.where(np.isfinite(found.budgets), fitting, np.inf)
+    return replace(result, _findings=found)
+
+
 def joined(result: AttackResult, other: AttackResult) -> AttackResult:
     """`result` followed by `other`, which attacked more rows at the same budgets."""
     ours, theirs = result._findings, other._findings

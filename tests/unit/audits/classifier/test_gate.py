@@ -61,6 +61,16 @@ def test_what_the_further_rounds_find_counts_everywhere(monkeypatch):
     assert "3 rounds broke 6 more rows, and the last added no broken row." in found.verdict
 
 
+def test_an_example_counts_at_each_budget_that_it_fits(monkeypatch):
+    def run(method, search):
+        if search.radius == 5:
+            search.offer(torch.arange(len(search.clean)), search.clean - 0.45)
+
+    monkeypatch.setattr(tabular.Auto, "run", run)
+    found = audit_classifier(POINTS, "y", schema=LINE, model=sign, epsilons=[0.3, 5], threshold=0.8)
+    assert found.passed is False and found.robustness["robust_accuracy"].tolist() == [1, 1, 0.5, 0.5]
+
+
 def test_a_round_can_turn_a_pass_into_a_failure(monkeypatch):
     found, _ = with_a_weak_attack(monkeypatch, [0, 20], threshold=0.7)
     assert (found.passed, found.at(0.5)["robust_accuracy"], len(found.confirmation)) == (False, 0.5, 1)

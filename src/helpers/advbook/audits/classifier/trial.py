@@ -15,7 +15,7 @@ from advbook.audits.confirmation import Round
 from advbook.core.errors import InputError
 from advbook.core.names import spelt_as
 from advbook.tabular.criteria import Criterion, Misclassified
-from advbook.tabular.result import NOT_ROBUST, joined, merged
+from advbook.tabular.result import NOT_ROBUST, joined, merged, tightened
 from advbook.tabular.schema.frames import class_positions
 from advbook.tabular.trees.reading import read_trees
 from advbook.tabular.victims import Victim
@@ -152,7 +152,7 @@ class Trial:
         options: dict[str, Any] = {"method": self.method}
         if plan.proof_seconds:
             options = {"first": self.method, "seconds": plan.proof_seconds}
-        more = self._call(index, [0, plan.budget, *plan.epsilons], seed=plan.seed, **options)
+        more = tightened(self._call(index, [0, plan.budget, *plan.epsilons], seed=plan.seed, **options))
         self.result = joined(self.result, more) if done else more
         self.sampled += len(index)
 
