@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 from matplotlib.colors import same_color
 
-from advbook.plots import audit_classifier, style, tabular_defences
+from advbook.plots import audit_classifier, style, tabular, tabular_defences
 from advbook.plots.curves import curves, points
 
 pytestmark = pytest.mark.filterwarnings("error")  # a warning would show on the page
@@ -95,3 +95,9 @@ def test_a_proof_that_broke_no_row_still_has_its_figure():
 def test_a_command_or_a_page_that_draws_nothing_does_not_import_seaborn():
     code = "import sys, advbook.cli.main, advbook.page; sys.exit('seaborn' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
+
+
+def test_a_line_is_called_exact_only_if_every_row_is_known_to_be_decided():
+    rows = table("a", "b", "c").rename(columns={"name": "model", "y": "robust_accuracy"})
+    figure = tabular.by_model(rows.assign(data="data", undecided=[0, 0, 0, 1, np.nan, np.nan]), "L2")
+    assert list(legend(figure)) == ["a, exact", "b, upper bound", "c, upper bound"]

@@ -6,7 +6,7 @@ import seaborn.objects as so
 from matplotlib.figure import Figure
 from matplotlib.patches import Circle
 
-from advbook.plots import canvas, style
+from advbook.plots import canvas, curves, style
 
 
 def changes(table: pd.DataFrame) -> Figure:
@@ -70,3 +70,20 @@ def leaderboard(table: pd.DataFrame) -> Figure:
             start, end = rows.loc[["standard", "adversarial"], ["accuracy", "robust_accuracy"]].to_numpy()
             axis.annotate("", end, start, arrowprops={"arrowstyle": "->", "shrinkB": 5})
     return canvas.legend_below(figure)
+
+
+def by_model(table: pd.DataFrame, norm: str) -> Figure:
+    """`robust_accuracy` against `epsilon` for each `model` and `data`. A line with no `undecided` row is exact."""
+    table = table.reset_index(drop=True)
+    exact = table["undecided"].eq(0).groupby([table["data"], table["model"]]).transform("all")
+    return curves.curves(
+        table.assign(answer=np.where(exact, "exact", "upper bound")),
+        "epsilon",
+        "robust_accuracy",
+        xlabel=f"budget ε ({norm}, in feature ranges)",
+        ylabel="robust accuracy (%)",
+        by="model",
+        dashes="answer",
+        panel="data",
+        log="x",
+    )

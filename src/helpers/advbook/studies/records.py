@@ -17,7 +17,7 @@ from advbook.studies.electricity.demand_attacks import attacked_windows, both_es
 from advbook.studies.prices import forecast_quality, gradients, long_short, trading
 from advbook.studies.prices.periods import periods
 from advbook.studies.run import Run
-from advbook.studies.tabular import comparisons, single_rows
+from advbook.studies.tabular import boosted, comparisons, single_rows
 from advbook.studies.tabular.cases import cases
 
 # A DataFrame is stored under its study's name. Each table of a dict gets that name, then its own.
@@ -74,6 +74,7 @@ CHAPTERS: dict[str, dict[str, Study]] = {
         "tabular_ablation": lambda run: comparisons.ablation(cases(run)),
         "tabular_leaderboard": lambda run: comparisons.leaderboard(cases(run)),
         "tabular_invalid_inputs": lambda run: single_rows.invalid_inputs(cases(run)),
+        "tabular_trees": lambda run: boosted.full_study(cases(run)),
     },
     "07_defences": {
         "attackers": realistic_attackers.full_study,

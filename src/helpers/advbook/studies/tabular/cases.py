@@ -73,7 +73,7 @@ class Case:
         """The model of `fitting`, trained once and then read from the cache."""
         return self.run.models([self.fitting(name, training)], tabular.load)[0]
 
-    def quality(self, model: tabular.Classifier) -> dict[str, float]:
+    def quality(self, model: Any) -> dict[str, float]:
         """Accuracy in percent, and the AUC, on all test rows."""
         rows, labels = self.test
         risk = model.predict_proba(rows)[:, 1]
