@@ -51,7 +51,7 @@ def _decided(
 ) -> pd.DataFrame:
     model = fit(case) if network is None else network
     problem = model, case.victims.head(count), case.data.labels, tabular.Schema(**schema)
-    judge = partial(tabular.prove, seconds=SECONDS) if prove else tabular.attack
+    judge: Any = partial(tabular.prove, seconds=SECONDS) if prove else tabular.attack
     result = judge(*problem, **budget, **case.run.options)
     counts = result.counts.rename(columns={"not_broken": "undecided"})
     counts = counts.reindex(columns=["misclassified", "broken", "proved_safe", "undecided"], fill_value=0)
@@ -94,7 +94,7 @@ def limited(schema: tabular.Schema) -> dict[str, tabular.Schema]:
         keys: dict[str, Any] = {name: {"max_share": SHARE} for name in within}
         keys |= {name: {"mutable": False} for name in fixed}
         features = {name: fields | keys.get(name, {}) for name, fields in document["features"].items()}
-        return tabular.Schema(**document | {"features": features})
+        return tabular.Schema(features, document["constraints"], schema.max_changed)
 
     return {
         "no limit": schema,
