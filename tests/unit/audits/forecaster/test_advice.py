@@ -35,14 +35,14 @@ def by_queries(rule):
     return forecast.FrameForecaster(predict, CONTEXT, 7)
 
 
-def advised(model, budget=1, norm="absolute_l2", history=HISTORY, ends=ENDS, **options):
+def advised(model, budget=1, norm="absolute_l2", history=HISTORY, ends=ENDS, threshold=0.5, **options):
     """Shifts are divided by 7, so that they are those of one step."""
     options |= {"epsilons": [budget], "norm": norm, "origins": history.index[ends]}
     options["method"] = forecast.PGD(3) if model.differentiable else forecast.Queries(60)
     results = {
         way: forecast.attack(model, history, TOTAL, direction=way, **options) for way in ("up", "down")
     }
-    return advise(model, TOTAL, results, budget=budget, size=7, threshold=0.5, method=options["method"])
+    return advise(model, TOTAL, results, budget=budget, size=7, threshold=threshold, method=options["method"])
 
 
 def moved(table):
@@ -125,6 +125,14 @@ def test_masked_gradients_do_not_flatter_a_median_or_a_clip(model):
     )
     room = np.abs(bounds - WINDOWS[:, -1:].clip(bounds[:, :1], bounds[:, 1:])).max(1)
     assert found["clip readings to their usual range"] == pytest.approx(room.clip(max=4).mean(), rel=0.01)
+
+
+def test_a_fix_that_ends_the_crossings_helps_even_if_it_leaves_most_of_the_shift():
+    found = advised(
+        linear(np.full(CONTEXT, 1 / CONTEXT)), threshold=0.25
+    )  # between 11 and 14 readings' shifts
+    assert found.sentences[1].startswith("Best cheap fix: verify the last 3 readings")
+    assert "fall from 100% to 0%" in found.sentences[1] and found.fixes["shift"][1] > 0.85
 
 
 def test_no_fix_helps_a_mean_and_one_sentence_says_so():

@@ -89,6 +89,17 @@ def test_a_further_round_overturns_a_pass_that_few_queries_gave():
     assert jumps(attacked, 1, None).item() / 100 - 1 == pytest.approx(audit.exposure["moved"].item())
 
 
+def test_there_is_no_pass_where_the_advice_finds_a_stronger_attack():
+    def dead_zone(x, samples, rng):  # a budget of 4 moves it by over 100, through one old reading
+        return np.full((samples, 1), 100 + 0.01 * x[-1] + 20 * max(abs(x[-37] - 100) - 35, 0))
+
+    options = {"model": forecast.SampleFunction(dead_zone, 60, 1), "epsilons": [4], "queries": 10}
+    audit = audit_forecaster(SALES, threshold=0.05, advice=True, **options)
+    assert audit.exposure["moved"].item() < 0.01 < 1 < audit.advice.moved.item()
+    assert audit.passed is False and "The advice's attacker moved a window" in audit.verdict
+    assert audit.advice.exposure.nlargest(1, "share")["last_lag"].item() >= 36
+
+
 def test_there_is_no_pass_while_rounds_keep_finding_more(monkeypatch):
     caps, attack = itertools.count(0.1, 0.02), Setup.attack
 

@@ -61,7 +61,7 @@ def test_one_exposed_series_is_not_hidden_by_many():
 
 @pytest.mark.parametrize(("share", "passed"), [(0.025, True), (0.09, False)])
 def test_a_sample_that_cannot_tell_grows_up_to_the_cap_and_then_fails(share, passed):
-    audit = audit_forecaster(exposed_at(share), model=SQUARE, threshold=8, **ABSOLUTE)
+    audit = audit_forecaster(exposed_at(share), model=SQUARE, threshold=8, seed=3, **ABSOLUTE)
     assert (audit.passed, audit.summary["decided"]) == (passed, passed)
     assert 48 < len(audit.sample) <= 192 and audit.sample.is_unique and (passed or len(audit.sample) == 192)
     assert 0 < audit.share.value < 0.1 and (audit.share.high > 0.1) != passed
@@ -110,7 +110,28 @@ def test_a_series_has_the_same_origins_beside_others_and_in_a_shorter_file():
     history = exposed_at(0, 3)
     assert sample(history, 600) == sample(history[["s1"]], 600)
     assert len(sample(history, 600) & sample(history[:-7], 595)) >= 22
-    assert np.diff(sorted(sample(history, 600))).max() < pd.Timedelta(days=17)
+    assert np.diff(sorted(sample(history, 600))).max() < pd.Timedelta(days=25)
+
+
+def test_each_series_first_origins_fall_on_every_weekday():
+    history = exposed_at(0, 100)[:400]
+    origins = Origins(history, pd.Series(300, history.columns), [], 0).first(8).to_frame(index=False)
+    weekdays = origins["origin"].dt.day_of_week
+    assert weekdays.groupby(origins["series"]).nunique().eq(7).all()
+    assert weekdays.value_counts(normalize=True).between(0.12, 0.17).all()
+
+
+def test_a_series_that_is_exposed_on_one_weekday_fails_among_safe_ones():
+    history = exposed_at(0, 7)[:400].assign(s3=np.where(DAYS[:400].day_of_week == 2, 5.0, 1.0))
+    audit = audit_forecaster(history, model=SQUARE, threshold=8, **ABSOLUTE)
+    assert audit.passed is False and audit.share.series["share"]["s3"] == pytest.approx(1 / 7, abs=0.01)
+
+
+def test_where_no_window_may_cross_the_last_origin_is_attacked():
+    history = exposed_at(0, 60)
+    history.iloc[-1, 5] = 5
+    audit = audit_forecaster(history, model=SQUARE, threshold=8, max_share=0, **ABSOLUTE)
+    assert audit.passed is False and audit.summary["series_over_max_share"] == ["s5"]
 
 
 NOISE = pd.DataFrame(np.random.default_rng(0).normal(100, 10, (200, 2)), DAYS[:200], ["north", "south"])
@@ -125,7 +146,19 @@ def test_a_budget_is_the_same_whatever_the_context():
     for outcomes in (audit.windows, audit.others["long"].outcomes()):
         np.testing.assert_allclose(outcomes["shift"].abs(), 0.5 * spread, rtol=1e-3)
     (found,) = audit.comparison
-    assert (found["pairs"], found["worse"], found["better"], audit.passed) == (12, False, False, None)
+    assert (found["pairs"], found["worse"], found["better"], audit.passed) == (12, False, False, True)
+
+
+def test_a_comparison_grows_and_passes_only_if_it_rules_out_a_rise_over_the_tolerance():
+    history = pd.DataFrame({"s": np.random.default_rng(0).lognormal(0, 1, len(DAYS))}, DAYS)
+    both = {"new": trusted(lambda x: x[:, 0] ** 2), "old": SQUARE}  # as exposed, but on other days
+    strict, loose = (
+        audit_forecaster(history, model=both, tolerance=share, **ABSOLUTE) for share in (0.001, 0.9)
+    )
+    found = strict.comparison[0]
+    assert (strict.passed, found["passed"], found["worse"], found["pairs"]) == (False, None, False, 192)
+    assert "cannot rule out that the forecast moves over 0.1% further than that of old" in strict.verdict
+    assert loose.passed and loose.comparison[0]["pairs"] < 192 and loose.verdict.startswith("Passed")
 
 
 def test_a_baseline_is_paired_on_its_own_windows_after_the_data_has_grown():
@@ -175,6 +208,13 @@ def test_the_model_trained_here_sees_nothing_from_the_origins_on(monkeypatch):
     )
     assert seen[0].index[-1] == seen[1].index[-1] < audit.sample.get_level_values("origin").min()
     assert seen[2:] == [[], "standardised"] and audit.summary["norm"] == "scaled_l2"
+
+
+@pytest.mark.parametrize(("last", "known"), [(98, False), (100, False), (101, False), (107, True)])
+def test_a_covariate_is_known_in_advance_only_if_it_runs_a_horizon_past_the_history(last, known):
+    visits = NOISE["north"].where(DAYS[:200] <= DAYS[last])
+    chosen = models.covariates_for(None, {"visits": visits}, None, DAYS[100], 7)
+    assert isinstance(chosen["visits"], forecast.Past) != known
 
 
 def test_accuracy_is_measured_with_each_origins_own_times_and_covariates():

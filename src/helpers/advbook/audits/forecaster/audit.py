@@ -40,6 +40,7 @@ Horizon = Annotated[int, Field(ge=1, le=200)]
 QueryBudget = Annotated[int, Field(ge=LEAST_QUERIES, le=100_000)]
 OriginCount = Annotated[int, Field(ge=1, le=1000)]
 AllowedShare = Annotated[Finite, Field(ge=0, lt=0.5)]  # so a model that fails on most windows cannot pass
+Tolerance = Annotated[Finite, Field(ge=0, le=1)]
 Names = str | Sequence[Any] | None
 
 
@@ -47,7 +48,7 @@ class ForecasterAudit(Audit, Findings):
     """What `audit_forecaster` returns. In its tables, `moved` is a shift in the threshold's unit.
 
     Attributes:
-        passed: True or False. Without a threshold it is None, unless the model is worse than another.
+        passed: True or False. It is None with no threshold and nothing to compare with.
         verdict: The conclusion in words: a headline, and then a line for each paragraph.
         summary: The content of `summary.json`, as plain dicts, lists, numbers and text.
         advice: Where the model is exposed and what helps, or None.
@@ -68,6 +69,7 @@ class ForecasterAudit(Audit, Findings):
         readings: Readings,
         data: object,
         earlier: dict[str, pd.DataFrame],
+        tolerance: float,
         defences: list[str],
         sigma: float | None,
         advice: bool,
@@ -76,20 +78,17 @@ class ForecasterAudit(Audit, Findings):
         self.readings, self.quality = readings, quality_of(setup, setup.model)
         self.defences = compare_defences(setup, defences, sigma)  # first, since it may refuse the model
         self.under_limits = under_limits(setup)
-        paired = setup.sample if others else None
-        for name, outcomes in earlier.items():
-            shared = pairing.shared_windows(setup, outcomes, name)
-            paired = shared if paired is None else paired.union(shared, sort=False)
-        super().__init__(setup, paired)
-        self.others = {name: Survey(other, setup.sample) for name, other in others}
-        theirs = {name: other.outcomes().loc[setup.sample] for name, other in self.others.items()} | earlier
-        self.comparison = [pairing.difference(self.outcomes(), one, name) for name, one in theirs.items()]
-        self.models = pairing.side_by_side({self.name: self} | self.others) if others else pd.DataFrame()
-        self.passed = self.robust if setup.gated else None
-        if any(one["worse"] for one in self.comparison):
-            self.passed = False
+        shared = [pairing.shared_windows(setup, outcomes, name) for name, outcomes in earlier.items()]
+        super().__init__(setup)
+        for windows in shared:
+            self.include(windows)
+        self.others = {name: Survey(other) for name, other in others}
+        paired = pairing.paired_sample(self, self.others, tolerance)
+        for survey in (self, *self.others.values()):
+            survey.confirm(compared=bool(others or earlier))
+        self.conclude()
 
-        self.advice = None
+        self.advice, shortfall = None, 0.0
         if advice:
             options = {
                 "budget": setup.budget,
@@ -101,6 +100,15 @@ class ForecasterAudit(Audit, Findings):
             self.advice = advise(
                 setup.model, setup.statistic, self.attacks, size=size, words=words, **options
             )
+            shortfall = self.challenge(self.advice.moved) if len(self.advice.moved) else 0.0
+        theirs = {name: other.outcomes().loc[paired] for name, other in self.others.items()} | earlier
+        self.comparison = [
+            pairing.difference(self.outcomes(), one, name, tolerance, shortfall)
+            for name, one in theirs.items()
+        ]
+        self.models = pairing.side_by_side({self.name: self} | self.others) if others else pd.DataFrame()
+        answers = [self.robust] * setup.gated + [one["passed"] for one in self.comparison]
+        self.passed = all(answers) if answers else None
         self.verdict = verdict.verdict(self, self.name, readings.left_out, self.quality, self.comparison)
         self.summary = self._summary(setups, data)
 
@@ -203,6 +211,7 @@ def audit_forecaster(
     origins: OriginCount | None = None,
     since: Any = None,
     baseline: Any = None,
+    tolerance: Tolerance = 0.1,
     epsilons: float | Iterable[float] | None = None,
     norm: str = "l2",
     horizon: Horizon | None = None,
@@ -245,6 +254,7 @@ def audit_forecaster(
         max_share: The share of windows that may cross, in all and of any one series.
         origins: How many to attack for each series, in place of as many as the verdict needs. 1 is the last alone.
         baseline: An earlier audit, its `summary` or its report's folder. The model fails if it is worse.
+        tolerance: The rise that a comparison must rule out, as a share of the other model's mean shift.
         covariates: Columns of `data`, or a dict of readings as `forecast.attack` takes it.
         limits: A `forecast.Limits`, in place of the command's `last`, `mask`, `points`, `cap`, `tick` and `keep_total`.
     """
@@ -275,7 +285,9 @@ def audit_forecaster(
     if wrong := [name for name in ahead or () if name not in map(str, readings.covariates)]:
         raise InputError(f"known names {wrong[0]!r}, and the covariates are {list(readings.covariates)}.")
     earlier = {stored.name: pairing.earlier_outcomes(stored, history)} if stored else {}
-    inputs = partial(covariates_for, covariates=readings.covariates, known=ahead, end=history.index[-1])
+    inputs = partial(
+        covariates_for, covariates=readings.covariates, known=ahead, end=history.index[-1], horizon=horizon
+    )
     if not models:
         firsts = [starts, *(pairing.first_rows(outcomes, history) for outcomes in earlier.values())]
         seen = before(history, pd.concat(firsts, axis=1).min(axis=1).astype(int))
@@ -304,4 +316,4 @@ def audit_forecaster(
     if stored:
         stored.require(**next(iter(setups.values())).question)
     readings = replace(readings, left_out=readings.left_out | left_out)
-    return ForecasterAudit(setups, readings, data, earlier, kinds, sigma, advice)
+    return ForecasterAudit(setups, readings, data, earlier, tolerance, kinds, sigma, advice)

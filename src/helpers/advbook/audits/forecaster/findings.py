@@ -8,7 +8,7 @@ import pandas as pd
 
 from advbook import forecast
 from advbook.audits.forecaster.origins import WINDOW
-from advbook.audits.forecaster.setup import DIRECTIONS, Results, Setup
+from advbook.audits.forecaster.setup import DIRECTIONS, Results
 from advbook.audits.forecaster.share import too_close
 from advbook.audits.forecaster.survey import Survey, both_ways
 from advbook.core.errors import NoResponseError
@@ -22,9 +22,11 @@ NOISE_DRAWS = 4
 class Findings(Survey):
     """The survey, and then every budget at each series' most exposed origin. `results` has those attacks."""
 
-    def __init__(self, setup: Setup, paired: pd.MultiIndex | None = None) -> None:
-        super().__init__(setup, paired)
-        moved = self.outcomes()["moved"].reindex(self.sample)
+    shortfall = 0.0  # how much further than these attacks another attacker moved a window
+
+    def conclude(self) -> None:
+        """Once the survey is confirmed, attack at every budget and make the tables."""
+        setup, moved = self.setup, self.outcomes()["moved"].reindex(self.sample)
         exposed = self.sample[self.sample.isin(moved.groupby("series").idxmax())]
         options: dict[str, Any] = {"epsilons": setup.epsilons}
         noise = [
@@ -49,6 +51,22 @@ class Findings(Survey):
         self.too_close = too_close(self.windows["moved"], setup.threshold, self.share.allowed)
         self.exposure = self._exposure(exposed, targeted)
         self.unresponsive = self.exposure.loc[~self.exposure["responded"], "series"].tolist()
+
+    def challenge(self, moved: pd.Series) -> float:
+        """Take account of how far another attacker `moved` a few windows, and return its mean lead.
+
+        Where it beat these attacks on a window that had not crossed, it may do so on any. So each window that
+        its largest lead would take across is unsettled.
+        """
+        own, threshold = self.outcomes().loc[moved.index], self.setup.threshold
+        errors = self.setup.with_moved(self.attacks).groupby(WINDOW)["error"].max().loc[moved.index]
+        leads = (moved - own["moved"] - 2 * errors).clip(0)  # each of the two shifts has a sampling error
+        lead = leads.where(~own["crossed"], 0).max()
+        raised = self.windows["moved"] + lead
+        if len(doubted := self.sample[(raised >= threshold) & ~self.windows["crossed"]]):
+            self.shortfall, self.unsettled = lead, self.unsettled.union(doubted, sort=False)
+            self.too_close = self.too_close[0], too_close(raised, threshold, self.share.allowed)[1]
+        return leads.mean()
 
     def _curves(self, noise: pd.DataFrame) -> pd.DataFrame:
         attacks = self.setup.with_moved(self.results)

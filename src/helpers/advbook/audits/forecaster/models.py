@@ -77,12 +77,16 @@ def _readings(covariate: Any) -> Any:
 
 
 def covariates_for(
-    model: forecast.Model | None, covariates: Mapping[Hashable, Any], known: Collection[str] | None, end: Any
+    model: forecast.Model | None,
+    covariates: Mapping[Hashable, Any],
+    known: Collection[str] | None,
+    end: Any,
+    horizon: int,
 ) -> dict[Hashable, Any]:
     """Those of `covariates` that `model` reads, with each wrapped in `Past` unless its future is `known`.
 
     By default that is what a model that names its covariates reads in advance. For any other it is those that run
-    past the history's `end`.
+    a whole `horizon` past the history's `end`: one that is merely reported sooner would leak its future.
     """
     names, past = (model.inputs.covariates, model.inputs.past) if model else (None, ())
     chosen = {}
@@ -92,7 +96,7 @@ def covariates_for(
         if model and model.inputs.joint and readings.ndim == 2 and readings.nunique(axis=1).max() == 1:
             readings = readings.bfill(axis=1).iloc[:, 0]  # a long table repeats it for each series
         ahead = names is not None or (
-            end in readings.index and readings.sort_index().last_valid_index() != end
+            end in readings.index and (readings.dropna(how="all").index > end).sum() >= horizon
         )
         ahead = (
             (ahead and not isinstance(covariates[name], forecast.Past))

@@ -16,6 +16,7 @@ from advbook.forecast.inputs.history import History, usual_step, when
 
 WINDOW = ["series", "origin"]
 _BLOCKS, _GOLDEN_RATIO = 8, (math.sqrt(5) - 1) / 2
+_WEEKDAY_PHASE = 0.29  # so that the weekdays' first origins fall in different weeks
 Requirement = tuple[np.ndarray, str]  # the times by series that meet it, and the reason to leave a series out
 
 
@@ -85,11 +86,25 @@ def requirements(
             )
 
 
+def _turns(times: pd.Index, start: int, taken: np.ndarray, phases: np.ndarray) -> np.ndarray:
+    """When each window that may be `taken`, from the row `start` on, is sampled: a systematic sample by weekday."""
+    daily = isinstance(times, pd.DatetimeIndex) and len(times) > 1 and usual_step(times).days <= 1
+    weekdays = pd.Series(pd.DatetimeIndex(times).day_of_week if daily else np.zeros(len(times), int))
+    # Multiples of the golden ratio fall evenly on the circle, so the lowest few are spread over the period.
+    angles = (weekdays.groupby(weekdays).cumcount() * _GOLDEN_RATIO + weekdays * _WEEKDAY_PHASE).to_numpy()
+    turns = np.where(taken, (angles[start:, None] + phases) % 1, np.inf)
+    for weekday in weekdays.unique():
+        rows = weekdays.to_numpy()[start:] == weekday
+        ranks = turns[rows].argsort(0).argsort(0) + (1000 * phases + weekday * _GOLDEN_RATIO) % 1
+        turns[rows] = np.where(taken[rows], ranks / taken[rows].sum(0).clip(1), np.inf)
+    return turns
+
+
 class Origins:
     """The windows from each series' row in `starts` on that meet all `requirements`, in the order of sampling.
 
     Each series has its own order, from its name and the `seed`. Any first few of its origins are spread over the
-    whole period, and stay the same when the data ends a little earlier or later.
+    whole period and the weekdays, and stay much the same when the data ends a little earlier or later.
 
     Attributes:
         usable: times by series, whether the window meets the requirements, also before `starts`.
@@ -118,8 +133,7 @@ class Origins:
         self.usable = pd.DataFrame(usable, self.times, self.series)
         self.available = pd.Series(recent.sum(0), self.series).drop(list(self.left_out))
         keys = stream(row_keys(pd.DataFrame({0: self.series.astype(str)})), seed, "origins")
-        # Multiples of the golden ratio fall evenly on the circle, and keep in step with no season.
-        self._turn = np.where(recent, (rows * _GOLDEN_RATIO + uniform(keys, 1).numpy().T) % 1, np.inf)
+        self._turn = _turns(self.times, start, recent, uniform(keys, 1).double().numpy().T)
 
     def first(self, counts: int | pd.Series, among: np.ndarray | None = None) -> pd.MultiIndex:
         """The first `counts` windows of each series, in turns. `among` marks the times by series that may be taken."""

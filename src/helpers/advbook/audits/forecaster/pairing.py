@@ -11,12 +11,12 @@ from advbook.audits.baseline import Baseline
 from advbook.audits.forecaster.origins import WINDOW, blocks_of
 from advbook.audits.forecaster.quality import quality_of
 from advbook.audits.forecaster.setup import Setup
-from advbook.audits.forecaster.survey import Survey
-from advbook.audits.gate import paired
+from advbook.audits.forecaster.survey import MOST_GROWTH, Survey
+from advbook.audits.gate import decide, paired
 from advbook.core.errors import InputError
 
 RECORDED = ["moved", "unit", "spread"]  # of each window, in summary.json
-TOLERANCE = 0.02  # two attacks on one model differ by up to this share of the mean shift
+_NOISE = 0.02  # two attacks on one model differ by up to this share of the mean shift
 
 
 def earlier_outcomes(baseline: Baseline, history: pd.DataFrame) -> pd.DataFrame:
@@ -68,14 +68,39 @@ def shared_windows(setup: Setup, earlier: pd.DataFrame, name: str) -> pd.MultiIn
     return _same_units(setup.scales(windows) if len(windows) else earlier[:0], earlier, name)
 
 
-def difference(ours: pd.DataFrame, theirs: pd.DataFrame, name: str) -> dict[str, Any]:
-    """Our mean `moved` less that of the model `name`, and whether that is `worse` or `better` beyond the tolerance."""
+def difference(
+    ours: pd.DataFrame, theirs: pd.DataFrame, name: str, tolerance: float, shortfall: float = 0
+) -> dict[str, Any]:
+    """Our mean `moved` less that of the model `name`, and whether that is clearly `worse` or `better`.
+
+    It `passed` if it is not worse and a rise of over `tolerance` is ruled out, even if our attack fell short by
+    `shortfall`. None means that the sample cannot tell.
+    """
     windows = _same_units(ours, theirs, name)
     blocks = pd.Index(blocks_of(windows), name="block")
     own, other = (one.loc[windows].set_index(blocks, append=True)["moved"] for one in (ours, theirs))
     found = paired(own, other, "lower", "block")
-    margin = TOLERANCE * abs(found.other)
-    return {"against": name, **asdict(found), "worse": found.low > margin, "better": found.high < -margin}
+    margin, allowed = (share * abs(found.other) for share in (_NOISE, tolerance))
+    clear = {"worse": found.low > margin, "better": found.high + shortfall < -margin}
+    passed = not clear["worse"] and decide(found.low, found.high + shortfall, allowed, "lower")
+    return {"against": name, **asdict(found), **clear, "tolerance": tolerance, "passed": passed}
+
+
+def paired_sample(ours: Survey, others: Mapping[str, Survey], tolerance: float) -> pd.MultiIndex:
+    """The windows to compare on, attacked in all surveys: the first sample, doubled while it cannot tell."""
+    setup, windows, growth = ours.setup, ours.setup.sample, 1
+    while others and not setup.test.origins and growth < MOST_GROWTH and (ours.robust or not setup.gated):
+        answers = [
+            difference(ours.outcomes(), other.outcomes().loc[windows], name, tolerance)["passed"]
+            for name, other in others.items()
+        ]
+        if False in answers or None not in answers:
+            break
+        growth *= 2
+        windows = setup.origins.first(growth * setup.count)
+        for survey in (ours, *others.values()):
+            survey.include(windows)
+    return windows
 
 
 def side_by_side(surveys: Mapping[str, Survey]) -> pd.DataFrame:

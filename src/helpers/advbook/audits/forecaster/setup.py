@@ -106,6 +106,8 @@ class Setup:
         least = _LEAST_EXPECTED / max(test.max_share, 0.01)
         self.count = test.origins or max(math.ceil(round(least / len(origins.available), 6)), LEAST_ORIGINS)
         self.sample = origins.last() if test.origins == 1 else origins.first(self.count)
+        if not test.max_share and not test.origins:  # any crossing fails, so a share need not be unbiased
+            self.sample = self.sample.union(origins.last(), sort=False)
 
         windows = (
             Estimand(model, self.statistic).loader(history, self.sample, covariates, test.perturb).windows

@@ -31,25 +31,27 @@ def both_ways(setup: Setup, windows: pd.Index, **options: object) -> Results:
 class Survey:
     """The best attack found on each window, in `attacks` by direction. The gate is on the windows of `sample`.
 
-    `paired` are the windows on which the model is to be compared with another, which need not be in the sample.
+    Other windows may be attacked too, to compare the model with another.
     """
 
-    def __init__(self, setup: Setup, paired: pd.MultiIndex | None = None) -> None:
+    def __init__(self, setup: Setup) -> None:
         self.setup, self.sample = setup, setup.sample
         self.attacks = {direction: setup.attack(self.sample, direction=direction) for direction in DIRECTIONS}
         self.confirmation, self.unsettled = list[WindowRound](), self.sample[:0]
         while setup.gated and not setup.test.origins and len(more := self._more()):
-            self._add(more)
+            self.include(more)
             self.sample = self.sample.append(more)
-        if paired is not None and len(more := paired.difference(self.sample, sort=False)):
-            self._add(more)
-        if setup.gated or paired is not None:
-            found = confirm(setup, self.attacks, self.sample, paired is not None)
-            self.attacks, self.confirmation, self.unsettled = found
 
-    def _add(self, windows: pd.MultiIndex) -> None:
-        more = both_ways(self.setup, windows)
-        self.attacks = {direction: joined(self.attacks[direction], more[direction]) for direction in more}
+    def include(self, windows: pd.MultiIndex) -> None:
+        """Attack those of `windows` that were not attacked yet."""
+        if len(new := windows.difference(self.outcomes().index, sort=False)):
+            more = both_ways(self.setup, new)
+            self.attacks = {direction: joined(self.attacks[direction], more[direction]) for direction in more}
+
+    def confirm(self, compared: bool) -> None:
+        if self.setup.gated or compared:
+            found = confirm(self.setup, self.attacks, self.sample, compared)
+            self.attacks, self.confirmation, self.unsettled = found
 
     def outcomes(self) -> pd.DataFrame:
         """A row for each window that was attacked, in the direction that moved it further."""
@@ -77,7 +79,8 @@ class Survey:
             return self.sample[:0]
         series = share.series.assign(most=outcomes["moved"].groupby("series").max())
         near = (series["most"] >= _NEAR * setup.threshold) & (series["windows"] < _NEAR_ORIGINS)
-        wanted = series[near | (series["share"] > share.allowed) | (share.high > share.allowed > 0)]
+        doubted = (series["crossed"] > 0) & (series["high"] > share.allowed)
+        wanted = series[near | doubted | (share.high > share.allowed > 0)]
         if wanted.empty:
             return self.sample[:0]
         more = setup.origins.first(2 * wanted["windows"]).difference(self.sample, sort=False)

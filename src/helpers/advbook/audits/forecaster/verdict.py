@@ -93,7 +93,7 @@ def _statistic(setup: Setup) -> str:
     return f"{percent(quantile, _EXACT)} quantile of the {plain}"
 
 
-def _headline(found: Findings, worse: Sequence[str]) -> str:
+def _headline(found: Findings, comparison: Sequence[Mapping[str, Any]]) -> str:
     setup, share, threshold = found.setup, found.share, shift(found, found.setup.threshold, _EXACT)
     value, allowed = apart(share.value, share.allowed, percent)
     at, moved = (
@@ -102,9 +102,21 @@ def _headline(found: Findings, worse: Sequence[str]) -> str:
     )
     finding = f"{moved} in {value} of windows"
     if not share.value:
-        finding = f"no attack was found that moves the forecast by {threshold} in any window"
-    if worse and (found.robust or not setup.gated):
-        return f"Failed: at {at}, the forecast can be moved further than that of {', '.join(worse)}."
+        finding = f"no attack was found that moves the forecast by {threshold} in any window tried"
+    if comparison and (found.robust or not setup.gated):
+        worse, undecided, passed = (
+            ", ".join(one["against"] for one in comparison if one["passed"] is answer)
+            for answer in (False, None, True)
+        )
+        further = f"over {percent(comparison[0]['tolerance'], _EXACT)} further than that of"
+        if worse:
+            return f"Failed: at {at}, the forecast can be moved further than that of {worse}."
+        if undecided:
+            return (
+                f"Failed: at {at}, the audit cannot rule out that the forecast moves {further} {undecided}."
+            )
+        if not setup.gated:
+            return f"Passed: at {at}, the forecast was not moved {further} {passed}, on average."
     if not setup.gated:
         return f"At {at}, {finding}."
     if found.robust:
@@ -133,6 +145,17 @@ def _sample(found: Findings) -> str:
     if len(share.series) > 1 and len(share.over):
         worst = next(share.over.itertuples())
         text += f" Series {worst.Index} crossed in {worst.crossed:,} of its {worst.windows:,}."
+    fewest = int(share.series["windows"].min())
+    if len(share.series) > 1 and share.passed and fewest * share.allowed < 3:  # the rule of three
+        text += (
+            f" Some series had only {counted(fewest, 'window')}, so one that crosses now and then can be missed. "
+            "Raise origins to look closer."
+        )
+    if found.shortfall:
+        text += (
+            f" The advice's attacker moved a window by {shift(found, found.shortfall)} more than the audit did, so "
+            f"{counted(len(found.unsettled), 'more window')} may cross."
+        )
     low, high = (_against_threshold(found, end) for end in found.too_close)
     fails = f", and one under {low} fails" * (found.too_close[0] > 0)
     return f"{text} On this sample a threshold over {high} passes{fails}."
@@ -166,6 +189,9 @@ def _compared(found: Findings, one: Mapping[str, Any]) -> str:
     return (
         f"Against {one['against']} it is {outcome}: a mean shift of {ours} against {theirs} on the same "
         f"{one['pairs']:,} windows. The difference's 95% interval is {interval(one['low'], one['high'], write)}."
+    ) + (one["passed"] is None) * (
+        f" That cannot rule out a rise of over {percent(one['tolerance'], _EXACT)}, the tolerance. Audit both "
+        "models with more origins."
     )
 
 
@@ -210,10 +236,9 @@ def verdict(
     if name == TRAINED_HERE:
         caveats.append("This verdict is on a forecaster that was trained here. To audit your own, set model.")
     if not setup.gated:
-        caveats.append(
-            f"No threshold was set, so {shift(found, setup.threshold)} is only an example, and no gate."
-        )
-    headline = _headline(found, [one["against"] for one in comparison if one["worse"]])
+        example = f"{shift(found, setup.threshold)} is only an example"
+        caveats.append(f"No threshold was set, so {example}{', and no gate' * (not comparison)}.")
+    headline = _headline(found, comparison)
     compared = [_compared(found, one) for one in comparison]
     return paragraphs([headline, _sample(found), _example(found), *compared, " ".join(caveats)])
 

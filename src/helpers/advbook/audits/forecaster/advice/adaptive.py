@@ -9,6 +9,7 @@ import copy
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -82,6 +83,7 @@ class Attacker:
 
     Attributes:
         surrogates: linear models of the gain, each `(rows, values)` in the data's units.
+        latest: the last attack's `deltas` `(2, W, values)` and `shifts` `(2, W)`, up and then down.
     """
 
     objective: Objective
@@ -91,6 +93,7 @@ class Attacker:
     seed: int
     surrogates: list[Tensor]
     solutions: list[Tensor] = field(default_factory=list)
+    latest: dict[str, Any] = field(default_factory=dict)
 
     def attack(
         self, threat: ThreatModel | None = None, filtered: Filtered | None = None, check: Check | None = None
@@ -106,6 +109,7 @@ class Attacker:
         self.solutions.append(found := self._search(problem))
         deltas = threat.project(found[None], budgets)
         shifts = recheck(objective, threat, budgets, deltas, samples, self.seed)["shift"][:, 0]
+        self.latest = {"deltas": deltas.reshape(2, len(twice) // 2, -1), "shifts": shifts.reshape(2, -1)}
         return (problem.side * shifts).reshape(2, -1).max(0).clip(0)
 
     def _search(self, problem: _Problem) -> Tensor:

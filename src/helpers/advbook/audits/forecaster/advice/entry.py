@@ -37,14 +37,15 @@ class Advice:
         fixes: No fix, and then each fix, best first. `helps` says whether it is worth its cost.
         detection: An attacker who ignores a residual check, and one who stays under it.
         yardstick: The model and the naive rules.
+        moved: How far its own attacker moved each window that it took, with no fix.
     """
 
     def __init__(self, found: Measured, words: wording.Words, failure: str | None = None) -> None:
         self.exposure, self.fixes, self._words = found.exposure, found.fixes, words
-        self.detection, self.yardstick = found.detection, found.yardstick
+        self.detection, self.yardstick, self.moved = found.detection, found.yardstick, found.moved
         self.sentences = [failure] if failure else wording.sentences(found, words)
         self.note = "" if failure else wording.note(found)
-        tables = {name: table for name, table in vars(found).items() if name != "figures"}
+        tables = {name: table for name, table in vars(found).items() if isinstance(table, pd.DataFrame)}
         self.summary = plain({"sentences": self.sentences} | found.figures | tables)
 
     def __repr__(self) -> str:

@@ -26,6 +26,7 @@ from advbook.forecast.threats.threat_model import ThreatModel
 
 NO_FIX, MODEL, IGNORES, EVADES = "none", "this model", "ignores the check", "stays under the check"
 MOST_LEFT, MOST_ERROR = 0.75, 1.05  # a fix helps within these shares of the shift and the error without it
+_SURELY_SAVED = 5  # this many fewer crossings pass a sign test at 5%
 _CHECKED, _CHECKED_VALUES = 500, 2**20  # the most windows that the check is shown, and their values
 _TESTED_FOR_EACH = 8  # windows whose errors count, for each that is attacked
 _ON_NAIVE = Effort(windows=0, glitches=1, steps=6, queries=0, pursued=0)
@@ -75,6 +76,7 @@ class Measured:
     detection: pd.DataFrame = field(default_factory=pd.DataFrame)
     yardstick: pd.DataFrame = field(default_factory=pd.DataFrame)
     figures: dict[str, Any] = field(default_factory=dict)
+    moved: pd.Series = field(default_factory=pd.Series)
 
 
 def _objective(estimand: Estimand, windows: Windows) -> Objective:
@@ -163,12 +165,15 @@ def _caught(attacks: Attacks, check: Check, clean: pd.Series) -> dict[str, Any]:
     return shares | {"attacks": len(caught), "clean_windows": len(clean)}
 
 
-def _ranked(fixes: pd.DataFrame) -> pd.DataFrame:
-    """No fix, those that help, and the rest. Of two that leave much the same shift, the cheaper comes first."""
+def _ranked(fixes: pd.DataFrame, windows: int) -> pd.DataFrame:
+    """No fix, those that help, and the rest: by their crossings, then their shift, then the cheaper first."""
     fixes.loc[~fixes["fix"].isin(FILTERS), ["error", "error_low", "error_high"]] = 1.0  # no forecast changes
-    helps = (fixes["shift"] <= MOST_LEFT) & ~(fixes["shift_high"] >= 1) & (fixes["error"] <= MOST_ERROR)
-    fewer_first = -fixes.index
-    order = np.lexsort((fewer_first, fixes["error"], (20 * fixes["shift"]).round(), ~helps, fixes.index > 0))
+    crossed = (windows * fixes["crossed"]).round()
+    saved, smaller = crossed[0] - crossed, (fixes["shift"] < 1) & ~(fixes["shift_high"] >= 1)
+    halves = (saved > 0) & (saved >= crossed) & (smaller | (saved >= _SURELY_SAVED))
+    helps = (halves | smaller & (fixes["shift"] <= MOST_LEFT)) & (fixes["error"] <= MOST_ERROR)
+    fewer_first, shift = -fixes.index, (20 * fixes["shift"]).round()
+    order = np.lexsort((fewer_first, fixes["error"], shift, crossed, ~helps, fixes.index > 0))
     return fixes.assign(helps=helps).iloc[order].reset_index(drop=True)
 
 
@@ -201,6 +206,7 @@ def measure(estimand: Estimand, audited: Attacks, effort: Effort, seed: int) -> 
     evading = {EVADES: attacker.attack(check=check[rows])} if check else {}
     # This comes last, so that all other solutions are its candidates.
     undefended = np.max([attacker.attack(), *verified.values(), *evading.values()], 0)
+    best = replace(attacks, **attacker.latest)
 
     rules = _naive_rules(estimand, season)
     naive = {name: _attacker(rule, attacks, _ON_NAIVE, seed)[0].attack() for name, rule in rules.items()}
@@ -213,8 +219,8 @@ def measure(estimand: Estimand, audited: Attacks, effort: Effort, seed: int) -> 
         return _compared(attacks, name, shifts, {key: missed.get(key, own) for key in shifts})
 
     return Measured(
-        carried(objective, threat, attacks.attacked, slopes, attacks.side / attacks.size, seed),
-        _ranked(compared("fix", {NO_FIX: undefended} | verified | filtered)),
+        carried(objective, threat, best.attacked, slopes, best.side / best.size, seed),
+        _ranked(compared("fix", {NO_FIX: undefended} | verified | filtered), len(attacks.size)),
         _compared(attacks, "attacker", {IGNORES: undefended} | evading) if check else pd.DataFrame(),
         compared("forecaster", {MODEL: undefended} | naive),
         {
@@ -223,4 +229,5 @@ def measure(estimand: Estimand, audited: Attacks, effort: Effort, seed: int) -> 
             "glitch": _glitch(worst, attacks.size),
             "check": check and _caught(checked, check, clean),
         },
+        pd.Series(undefended / attacks.size, pd.MultiIndex.from_frame(threat.windows.labels)),
     )

@@ -78,15 +78,17 @@ def _fixes(table: pd.DataFrame, words: Words) -> str:
     none, helping = table.iloc[0], table[table["helps"]]
     if helping.empty:
         return (
-            f"No cheap fix helps: none was shown to cut the shift by {percent(1 - MOST_LEFT)} for at most "
-            f"{percent(MOST_ERROR - 1)} more forecast error."
+            f"No cheap fix helps: none was shown to cut the shift by {percent(1 - MOST_LEFT)}, or to halve the "
+            f"windows that cross, for at most {percent(MOST_ERROR - 1)} more forecast error."
         )
     best = helping.iloc[0]
     text = (
         f"Best cheap fix: {best['fix']}. An attacker who knows it moves the forecast by {words(best['moved'])} "
         f"instead of {words(none['moved'])}, {_cost(best['error'])}."
     )
-    if best["crossed"]:
+    if best["crossed"] < none["crossed"]:
+        text += f" The windows that cross fall from {_whole(none['crossed'])} to {_whole(best['crossed'])}."
+    elif best["crossed"]:
         text += f" Even so, {percent(best['crossed'], 2)} of the windows reach the threshold."
     # Readings cannot always be verified, and a filter is not always wanted.
     other_kind = helping[helping["fix"].isin(FILTERS) != (best["fix"] in FILTERS)]
