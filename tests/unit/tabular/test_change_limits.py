@@ -67,6 +67,23 @@ def test_the_default_picks_the_best_few_of_many_features(norm, gain):
     assert np.flatnonzero(result.adversarial(0.3)).tolist() == [5, 17, 22]
 
 
+@pytest.mark.parametrize("method", ["auto", "corners", "switches", "borrow"])
+@pytest.mark.parametrize(
+    ("own", "limit", "end"),
+    [(0.7, {"max_change": 0.1}, 0.8), (4.1, {"max_change": 0.37}, 3.73), (3.0, {"max_share": 0.1}, 3.3)],
+)
+def test_a_change_reaches_its_limit_and_not_the_next_float(own, limit, end, method):
+    class Rule:
+        def predict_proba(self, rows):
+            past = (rows["x"] - end) * (end - own)
+            return np.eye(2)[np.where(rows["strict"], past > 0, past >= 0).astype(int)]
+
+    rows = pd.DataFrame({"x": own, "strict": [0, 1]})
+    schema = tabular.Schema({"x": REAL | limit, "strict": FEATURES["goal"]})
+    result = tabular.attack(Rule(), rows, [0, 0], schema, 1, method=method)
+    assert result.adversarial(1)["x"].tolist() == [end, own]
+
+
 def test_a_defined_feature_keeps_its_limits_and_is_not_counted():
     schema = tabular.Schema(
         {"a": REAL, "twice": REAL | {"max_share": 0.5}, "goal": FEATURES["goal"]}, ["twice == 2 * a"], 1

@@ -114,6 +114,8 @@ def admits(schema, point):
         "(u - 0.1) ** 2 + (v - 2) ** 3",
         "0.5 ** u",
         "(u if v > 0 else -1)",
+        "(u if v <= u and not u >= 0.5 else u + 2.5)",
+        "(v if u == 1 or v < -0.5 else v - 2.5)",
         "max(u, v, 0.2) - abs(v)",
     ],
 )

@@ -191,6 +191,38 @@ def test_a_number_that_the_model_takes_for_a_category(model):
     assert result.adversarial(3)["x"].tolist() == [0]
 
 
+def test_a_code_that_no_split_lists_is_tried_whatever_the_other_rows():
+    rows = pd.DataFrame({"x": list(range(10)) * 30})
+    model = XGBClassifier(n_estimators=2, feature_types=["c"], enable_categorical=True, max_cat_to_onehot=1)
+    model.fit(rows, rows["x"].between(2, 4))
+    schema = tabular.Schema({"x": {"type": "integer", "min": 0, "max": 9, "scale": 1}})
+    result = tabular.prove(model, rows.iloc[[1, 5, 6]], [0, 0, 0], schema, 1)
+    assert result.table["status"].tolist() == ["broken", "broken", "proved_safe"]
+
+
+@pytest.mark.parametrize("model", [histograms(), lgbm()], ids=type)
+def test_a_threshold_exactly_at_a_limit_is_not_crossed(model):
+    rows = pd.DataFrame({"x": [50_000.0, 60_000.0] * 30})
+    model.fit(rows, rows["x"] > 55_000)
+    schema = tabular.Schema({"x": {"type": "real", "min": 0, "max": 1e5, "max_change": 5000}})
+    result = tabular.prove(model, rows[:2], [False, True], schema, 1)
+    assert result.table["status"].tolist() == ["proved_safe", "broken"]
+
+
+def test_a_formula_that_depends_on_a_category_is_decided():
+    rows = pd.DataFrame({"kind": ["a", "b"] * 30, "x": 0.5, "fee": [0.5, 1.5] * 30})
+    model = DecisionTreeClassifier().fit(rows[["x", "fee"]], rows["kind"])
+    real = {"type": "real", "min": 0, "max": 2, "scale": 10}
+    features = {
+        "kind": {"type": "category", "values": ["a", "b"]},
+        "x": real | {"mutable": False},
+        "fee": real,
+    }
+    rules = ["fee == (x if kind == 'a' else x + 1)", "implies(kind == 'b', x > 1)"]
+    result = tabular.prove(model, rows[:1], ["a"], tabular.Schema(features, rules), 1, first=None)
+    assert result.table["status"].tolist() == ["proved_safe"]
+
+
 class OwnTree(DecisionTreeClassifier):
     pass
 

@@ -13,7 +13,7 @@ from advbook.tabular.schema import drafting
 from advbook.tabular.schema.relations import named
 from advbook.tabular.schema.schema import Schema
 from advbook.tabular.victims import codings_of, columns_read, only_predicts, unknown_value, victim_of
-from advbook.tabular.victims.inputs import MOST_LISTED
+from advbook.tabular.victims.boosters import MOST_LISTED
 
 PROBED_ROWS, PROBED_STARTS = 128, 8
 

@@ -1,6 +1,6 @@
 """A schema's rules as conditions of a program, such that every valid row meets them.
 
-Linear comparisons, `and`, `or`, `implies`, `abs`, `min` and `max` are exact, and a strict inequality between
+Linear comparisons, `and`, `or`, `implies`, `if`, `abs`, `min` and `max` are exact, and a strict inequality between
 reals admits equality. A product, a quotient or a curve is enclosed piece by piece, and a comparison that cannot
 be enclosed is dropped. Each of those lets the attacker do more, never less, so a proof stands.
 """
@@ -8,7 +8,7 @@ be enclosed is dropped. Each of those lets the attacker do more, never less, so 
 import copy
 import operator
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise, product
 
 import numpy as np
@@ -236,13 +236,23 @@ class Relaxation:
         self._require(_join(False, pieces))
         return result
 
+    def _negation(self, node: tree.Condition) -> Formula:
+        """Holds wherever the test `node` does not. A test has no tolerance, and reads no missing value here."""
+        if not tree.columns_read(node) & self.free:
+            return FALSE if node.holds(self.corner) else TRUE
+        if isinstance(node, tree.AllOf | tree.AnyOf):
+            return _join(isinstance(node, tree.AnyOf), map(self._negation, node.parts))
+        assert isinstance(node, tree.Comparison)
+        above = replace(node, left=node.right, right=node.left, sign="<=" if node.sign == "<" else "<")
+        return self._formula(tree.AnyOf((above, replace(node, sign="<"))) if node.sign == "==" else above)
+
     def _choice(self, node: tree.Choice) -> Linear:
-        """Where the test can change, its `otherwise` is allowed even while it holds."""
         test = self._formula(node.test)
         if test is FALSE or not tree.columns_read(node.test) & self.free:
             return self._value(node.then if test is TRUE else node.otherwise)
         then, otherwise = self._value(node.then), self._value(node.otherwise)
         result = self._bounded([*self.program.extent(then), *self.program.extent(otherwise)])
         chosen = _join(True, [test, self._between(then, result, then)])
-        self._require(_join(False, [chosen, self._between(otherwise, result, otherwise)]))
+        other = _join(True, [self._negation(node.test), self._between(otherwise, result, otherwise)])
+        self._require(_join(False, [chosen, other]))
         return result

@@ -3,21 +3,27 @@
 import torch
 from torch import Tensor
 
-from advbook.tabular.schema.expressions import ROUNDING
 from advbook.tabular.schema.schema import Schema
 
 
-def reach(schema: Schema, clean: Tensor) -> tuple[Tensor, Tensor]:
-    """How far each column of the encoded rows `clean` may fall and rise. A change of exactly a limit is within it."""
-    layout = schema.layout(clean.device)
-    share = (layout.share * clean.abs()).nan_to_num(torch.inf, torch.inf)
-    return share.minimum(layout.fall) * (1 + ROUNDING), share.minimum(layout.rise) * (1 + ROUNDING)
+def _moved(clean: Tensor, change: Tensor) -> Tensor:
+    """Their sum, or the short decimal that it misses only by rounding, so that 0.7 + 0.1 is 0.8.
+
+    A wider allowance would cross a threshold that lies exactly at the limit, as round numbers often do.
+    """
+    end = clean + change
+    size = end.abs().maximum(clean.abs())
+    unit = (10 ** (11 - size.log10().floor())).round()
+    short = (end * unit).round() / unit
+    return short.where((short - end).abs() <= (1e-15 * size).minimum(1e-6 * change.abs()), end)
 
 
 def bounds(schema: Schema, clean: Tensor) -> tuple[Tensor, Tensor]:
     """The least and the greatest value of each column, under its bounds and its limits. NaN where it is missing."""
-    layout, (fall, rise) = schema.layout(clean.device), reach(schema, clean)
-    low, high = (clean - fall).maximum(layout.low), (clean + rise).minimum(layout.high)
+    layout = schema.layout(clean.device)
+    share = (layout.share * clean.abs()).nan_to_num(torch.inf, torch.inf)
+    low = _moved(clean, -share.minimum(layout.fall)).maximum(layout.low)
+    high = _moved(clean, share.minimum(layout.rise)).minimum(layout.high)
     return low.ceil().where(layout.whole, low), high.floor().where(layout.whole, high)
 
 

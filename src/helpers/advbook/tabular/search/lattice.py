@@ -30,6 +30,7 @@ class Lattice:
     """The moves of a batch of rows. `lattice[index]` is the lattice of some of them, or of repeats.
 
     `cost` is the scaled distance of one step in each column, and `low` and `high` bound each row's moves.
+    `ends` bound the values themselves.
     """
 
     def __init__(self, schema: Schema, ball: Ball, radius: float, clean: Tensor) -> None:
@@ -50,14 +51,10 @@ class Lattice:
         self.free = layout.mutable & (span > 0) & (reach > 0)
         self.categories = [place for place in schema.categories if self.free[place.start]]
 
-        down, up = (layout.low - self.clean) / self.step, (layout.high - self.clean) / self.step
-        # A real may step just past its bound, so that clamping lands exactly on it.
+        self.ends = limits.bounds(schema, clean) if schema.limited else (layout.low, layout.high)
+        down, up = ((end - clean) / self.step for end in self.ends)
+        # A real may step just past its bound or limit, so that clamping lands exactly on it.
         low, high = torch.where(real, down.floor(), down.ceil()), torch.where(real, up.ceil(), up.floor())
-        if schema.limited:
-            fall, rise = ((most / self.step).floor() for most in limits.reach(schema, clean))
-            # A real stops a step short, since its sum with the row's value rounds.
-            fall, rise = ((most - real.double()).clamp_min(0) for most in (fall, rise))
-            low, high = low.maximum(-fall), high.minimum(rise)
         for place in schema.categories:
             low[:, place] = 0
         self._attach_definitions(low, high)
@@ -94,6 +91,8 @@ class Lattice:
     def __getitem__(self, index: Tensor) -> "Lattice":
         part = copy.copy(self)
         part.clean, part.low, part.high = self.clean[index], self.low[index], self.high[index]
+        if self.schema.limited:
+            part.ends = self.ends[0][index], self.ends[1][index]
         part.offsets = self.offsets[index] if self.definitions else self.offsets
         return part
 
@@ -108,7 +107,7 @@ class Lattice:
         for place in self.categories:
             points[:, place] -= self.clean[:, place] * moves[:, place].sum(1, keepdim=True)
         with torch.no_grad():  # unseen by autograd, so that a feature at its bound keeps its gradient
-            points.clamp_(self.layout.low, self.layout.high)
+            points.clamp_(*self.ends)
         return points
 
     def followed(self, stepped: Columns) -> list[Tensor]:

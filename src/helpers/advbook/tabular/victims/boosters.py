@@ -17,6 +17,7 @@ from advbook.tabular.schema.features import Feature
 from advbook.tabular.victims.parts import is_a
 
 MOST_TRIED = 100_000  # whole numbers between a feature's bounds that are looked up in CatBoost's tables
+MOST_LISTED = 500  # values in a rule that keeps a number to those that the model knows
 _CATBOOST_MULTIPLIER = 0x4906BA494954CB65  # of CalcHash, as in the Python code that CatBoost exports
 
 
@@ -136,7 +137,9 @@ def _inferred(booster: Any, place: int, column: Column) -> Coding:
     if max(used, default=0) < len(values):
         return Coding(values, by_codes=True, stated=False)
     if all(isinstance(value_key(value), float) for value in values) and used & set(map(value_key, values)):
-        return column.unstated(sorted(used))  # it was trained on the codes themselves
+        # It was trained on the codes themselves, and a split lists only those of one side.
+        others = column.whole_numbers if len(column.whole_numbers) <= MOST_LISTED else ()
+        return column.unstated([*sorted(used), *others])
     raise InputError(
         f"The XGBoost model was trained on at least {max(used) + 1} values of {column.name}, but stores no list of "
         f"them, and only {len(values)} are given. List them all in the schema, or give the column the category "

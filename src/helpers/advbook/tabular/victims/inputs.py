@@ -12,11 +12,9 @@ from advbook.core.names import spellings, value_key
 from advbook.tabular.schema.frames import columns_like
 from advbook.tabular.schema.relations import named
 from advbook.tabular.schema.schema import Schema
-from advbook.tabular.victims.boosters import Coding
+from advbook.tabular.victims.boosters import MOST_LISTED, Coding
 from advbook.tabular.victims.codings import codings_of
 from advbook.tabular.victims.parts import by_position, columns_read
-
-MOST_LISTED = 500  # values in a rule that keeps a number to those that the model knows
 
 
 def _listing(values: list[Any], most: int) -> str:
