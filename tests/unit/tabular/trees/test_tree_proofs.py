@@ -209,18 +209,20 @@ def test_a_threshold_exactly_at_a_limit_is_not_crossed(model):
     assert result.table["status"].tolist() == ["proved_safe", "broken"]
 
 
-def test_a_formula_that_depends_on_a_category_is_decided():
-    rows = pd.DataFrame({"kind": ["a", "b"] * 30, "x": 0.5, "fee": [0.5, 1.5] * 30})
-    model = DecisionTreeClassifier().fit(rows[["x", "fee"]], rows["kind"])
+@pytest.mark.parametrize(
+    "rule", ["fee == (x if kind == 'a' else x + 1)", "implies(kind == 'a', fee <= 0.5) and fee >= x"]
+)
+def test_a_rule_on_a_category_that_the_trees_ignore_leaves_no_row_undecided(rule):
+    rows = pd.DataFrame({"kind": "a", "x": 0.5, "fee": [0.5, 1.5] * 30})
+    model = DecisionTreeClassifier().fit(rows[["x", "fee"]], rows["fee"] > 1)
     real = {"type": "real", "min": 0, "max": 2, "scale": 10}
-    features = {
-        "kind": {"type": "category", "values": ["a", "b"]},
-        "x": real | {"mutable": False},
-        "fee": real,
-    }
-    rules = ["fee == (x if kind == 'a' else x + 1)", "implies(kind == 'b', x > 1)"]
-    result = tabular.prove(model, rows[:1], ["a"], tabular.Schema(features, rules), 1, first=None)
-    assert result.table["status"].tolist() == ["proved_safe"]
+    kind = {"type": "category", "values": ["a", "b"]}
+    features = {"kind": kind, "x": real | {"mutable": False}, "fee": real}
+    for more, status in (([], "broken"), (["implies(kind == 'b', x > 1)"], "proved_safe")):
+        result = tabular.prove(
+            model, rows[:1], [False], tabular.Schema(features, [rule, *more]), 1, first=None
+        )
+        assert result.table["status"].tolist() == [status]
 
 
 class OwnTree(DecisionTreeClassifier):

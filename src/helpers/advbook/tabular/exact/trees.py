@@ -119,7 +119,8 @@ class _Query:
 
     def _offer(self, pruned: Pruned, chosen: np.ndarray, point: np.ndarray) -> bool:
         """Submit rows with the leaves of `chosen`, or close to them. Returns whether a valid one has those leaves."""
-        search, (low, high) = self.search, pruned.region(chosen)
+        search = self.search
+        low, high = pruned.region(chosen, np.bincount(search.layout.owner.cpu(), self.ruled) > 0)
         owners = torch.full((SAMPLES + 2,), self.row, device=search.clean.device)
         # The nearest such row, the solver's, and the solver's with noise of every size in some of its columns.
         draws = search.uniform(owners[:1], ("region",), 2, SAMPLES, len(low))[0].cpu().numpy()

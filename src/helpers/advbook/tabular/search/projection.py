@@ -113,7 +113,7 @@ def _newton(lattice: Lattice, moves: Tensor, clause: _Clause, spread: bool) -> T
     cost, whole, size = lattice.cost[index].double(), lattice.layout.whole[index], lattice.step[index]
     low, high = lattice.low[:, index], lattice.high[:, index]
     # A real that has stepped past its bound is at the bound.
-    bounds = (lattice.schema.change(end, lattice.clean)[:, index] / size for end in lattice.ends)
+    bounds = (lattice.schema.change(end[..., index], lattice.clean[:, index]) / size for end in lattice.ends)
     start = moves[:, index].clamp(*bounds)
     stepped = list(lattice.stepped(moves).unbind(1))
     for column in clause.numbers:

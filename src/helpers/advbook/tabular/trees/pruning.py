@@ -175,12 +175,15 @@ class Pruned:
         """Which leaves the `chosen` cells lead to."""
         return self.progress @ self.cells.indicators(chosen) == self.depths
 
-    def region(self, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A box of encoded rows with the same leaves as the `chosen` cells, as near to the row as can be."""
+    def region(self, chosen: np.ndarray, kept: np.ndarray | bool = False) -> tuple[np.ndarray, np.ndarray]:
+        """A box of encoded rows with the same leaves as the `chosen` cells, as near to the row as can be.
+
+        It holds the chosen cell of each feature that is `kept`, since a rule may forbid a nearer one.
+        """
         cells = self.cells
         given = (self.reached(chosen) @ self.progress).cumsum()
         same = given == given[chosen][cells.feature]
-        nearest = cells.least(np.where(same, self.distances, np.inf))
+        nearest = np.where(kept, chosen, cells.least(np.where(same, self.distances, np.inf)))
         runs = (cells.first | (same != np.roll(same, 1)) | self.one_hot[cells.column]).cumsum()
         first, last = (np.searchsorted(runs, runs[nearest] + side) for side in (0, 1))
         low, high = 0 * self.clean, 0 * self.clean
