@@ -11,6 +11,7 @@ setup: $(READY)
 $(READY): pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/hf download --quiet amazon/chronos-bolt-tiny 2> /dev/null || echo "Going on without Chronos-Bolt."
 	touch $@
 
 book: $(READY)

@@ -11,6 +11,7 @@ parts:
       - file: notebooks/05_electricity
       - file: notebooks/06_constrained_tabular
       - file: notebooks/07_defences
+      - file: notebooks/08_todays_forecasters
   - caption: Manual
     chapters:
       - file: book/manual/commands
@@ -25,6 +26,7 @@ parts:
       - file: book/manual/models
       - file: book/manual/frames
       - file: book/manual/chronos
+      - file: book/manual/leaderboard
       - file: book/manual/covariates
       - file: book/manual/training_covariates
       - file: book/manual/files

@@ -14,6 +14,7 @@ from advbook.core.storage.cache import cache_folder, cached, is_intact
 from advbook.core.storage.digests import digest, files_digest
 from advbook.core.storage.files import PACKAGE, book_root
 from advbook.core.tasks.runner import device_kind
+from advbook.studies.leaderboard.entrants import BOLT_TINY, downloaded
 
 
 def _key(notebook: Path, values: Mapping[str, str]) -> str:
@@ -28,7 +29,7 @@ def _key(notebook: Path, values: Mapping[str, str]) -> str:
     installed = (library.metadata for library in metadata.distributions())  # parsed on each access
     libraries = sorted(f"{library['Name']} {library['Version']}" for library in installed)
     kinds = {device_kind("auto", scheduler) for scheduler in (None, values.get("scheduler"))}
-    return digest(files, bool(data), settings, libraries, sorted(kinds))
+    return digest(files, bool(data), settings, libraries, sorted(kinds), str(downloaded(BOLT_TINY)))
 
 
 def execute_once(notebook: Path, executed: Path, values: Mapping[str, str]) -> None:

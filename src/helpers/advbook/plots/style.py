@@ -40,6 +40,14 @@ COLOURS = {
     "LSTM": BLUE,
     "probabilistic TCN": PURPLE,
     "probabilistic LSTM": GREEN,
+    "seasonal naive": GREY,
+    "AutoETS": SKY,
+    "LightGBM": GREEN,
+    "our DeepAR": BLUE,
+    "Bolt tiny": ORANGE,
+    "Bolt small": VERMILION,
+    "Chronos-2": PURPLE,
+    "hardened Bolt": ORANGE,
 }
 
 STYLE: dict[Any, Any] = {

@@ -14,6 +14,7 @@ from advbook.studies import authors, results
 from advbook.studies.defences import forecast_cases, forecast_defences, realistic_attackers, tabular_defences
 from advbook.studies.electricity import demand, demand_attacks
 from advbook.studies.electricity.demand_attacks import attacked_windows, both_estimators, scale_shortcut
+from advbook.studies.leaderboard import board, questions
 from advbook.studies.prices import forecast_quality, gradients, long_short, trading
 from advbook.studies.prices.periods import periods
 from advbook.studies.run import Run
@@ -85,6 +86,13 @@ CHAPTERS: dict[str, dict[str, Study]] = {
             forecast_cases.load_cases(run), run.size(quick=2, paper=16)
         ),
         "url_defences": tabular_defences.on_addresses,
+    },
+    "08_todays_forecasters": {
+        "leaderboard": board.full_study,
+        "thermometer": questions.thermometer_study,
+        "neighbours": questions.neighbours_study,
+        "contexts": questions.contexts_study,
+        "transfers": questions.transfers_study,
     },
 }
 RECORDS: dict[str, Study] = {name: study for studies in CHAPTERS.values() for name, study in studies.items()}
