@@ -15,7 +15,7 @@ from advbook.data.datasets.loans import load_embedded_loans, load_lcld
 from measuring import command
 from tabular_checks import faults
 
-ABOUT_A_MINUTE = 75
+ABOUT_A_MINUTE = 60
 TREES = """
 import pandas as pd
 from sklearn.compose import make_column_transformer

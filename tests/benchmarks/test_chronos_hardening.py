@@ -9,6 +9,7 @@ from advbook.forecast.inference.scores import quantile_loss
 
 CONTEXT, HORIZON, BUDGET = 336, 24, 3
 DEFENCE = forecast.AdversarialTraining(BUDGET, share=0.07, steps=3)
+UPPER = forecast.Quantile(forecast.Total(HORIZON), 0.9)
 ORIGIN = pd.Timestamp("2014-12-17 23:00")
 
 
@@ -27,8 +28,8 @@ def losses(model, december, ends):
         past, truth = np.split(windows, [CONTEXT], 1)
         quantiles = model.pipeline.predict(torch.tensor(past), HORIZON).numpy().swapaxes(0, 1)
         by_level = [quantile_loss(one, truth, q) for one, q in zip(quantiles, model.levels, strict=True)]
-        found[client] = np.mean(by_level), truth.sum()
-    return pd.DataFrame(found, ["loss", "load"]).T
+        found[client] = np.mean(by_level), by_level[model.levels.index(0.5)], truth.sum()
+    return pd.DataFrame(found, ["loss", "median", "load"]).T
 
 
 def test_hardened_bolt(bolt, data_dir, report):
@@ -51,6 +52,7 @@ def test_hardened_bolt(bolt, data_dir, report):
         ("hardened: shift left on 16 windows", hardened, {}),
         ("hardened: the same pushed up", hardened, {"direction": "up"}),
         ("hardened: the same for the first hour alone", hardened, {"statistic": forecast.ValueAt(1)}),
+        ("hardened: the same for the 90% quantile", hardened, {"statistic": UPPER}),
         ("further training alone: shift left on 16 windows", further, {}),
     ):
         report(f"{what}, %", 100 * shift(model, history, **options) / shift(pretrained, history, **options))
@@ -60,11 +62,12 @@ def test_hardened_bolt(bolt, data_dir, report):
     hours = np.random.default_rng(0).integers(CONTEXT - 1, len(december) - HORIZON, size=days.shape)
     usual, robust, tuned = (losses(model, december, days) for model in (pretrained, hardened, further))
 
-    def rise(found, usual):
-        return 100 * (found["loss"] @ found["load"] / (usual["loss"] @ usual["load"]) - 1)
+    def rise(found, usual, loss="loss"):
+        return 100 * (found[loss] @ found["load"] / (usual[loss] @ usual["load"]) - 1)
 
     report("pretrained: weighted quantile loss", usual["loss"] @ usual["load"] / usual["load"].sum())
     report("hardened: more weighted quantile loss, %", rise(robust, usual), at_most=5)
+    report("hardened: more for the median forecast, %", rise(robust, usual, "median"))
     report("hardened: more for the mean client, %", 100 * (robust["loss"] / usual["loss"] - 1).mean())
     at_any_hour = (losses(model, december, hours) for model in (hardened, pretrained))
     report("hardened: more weighted quantile loss from origins at any hour, %", rise(*at_any_hour))

@@ -97,6 +97,13 @@ def test_a_quantile_model_interpolates_its_levels_and_gives_its_median_by_defaul
     )
 
 
+def test_crossed_quantiles_are_scored_as_the_model_gives_them():
+    model = Deciles()
+    model.scores = torch.tensor([1.0, -3, 2])
+    paths = forecast.sample(model, HISTORY)
+    assert [paths.quantile(q).iloc[0, 0] for q in (0, 0.1, 0.5, 0.9, 1)] == [12, 12, 4, 14, 14]
+
+
 @pytest.mark.parametrize(
     ("model", "statistic", "options", "message"),
     [

@@ -23,14 +23,15 @@ def model(bolt):
     return forecast.from_chronos(bolt, CONTEXT, HORIZON)
 
 
-def test_adversarial_training_lowers_the_shift_both_ways(model, device):
+def test_adversarial_training_lowers_the_shift_both_ways_and_not_of_the_median_alone(model, device):
     training = forecast.Training(rounds=1, updates=20, batch=4)
     defence = forecast.AdversarialTraining(2, share=0.1, steps=2)
     hardened = forecast.harden(model, HISTORY, defence, training=training, device=device)
     options = {"epsilons": 2, "method": forecast.PGD(steps=10), "origins": HISTORY.index[-24::6]}
-    for direction in ("up", "down"):
+    total = forecast.Total(HORIZON)
+    for direction, statistic in (("up", total), ("down", total), ("up", forecast.Quantile(total, 0.9))):
         before, after = (
-            forecast.attack(one, HISTORY, forecast.Total(HORIZON), direction=direction, **options).table
+            forecast.attack(one, HISTORY, statistic, direction=direction, **options).table
             for one in (model, hardened)
         )
         assert after["shift"].abs().mean() < 0.7 * before["shift"].abs().mean()

@@ -55,13 +55,21 @@ class Paths:
         )
 
 
+class _QuantileCurves(Paths):
+    """Each level's forecast, in rising order of level. They may cross, so a quantile is never found by sorting."""
+
+    @checked
+    def quantile(self, q: Annotated[Finite, Field(ge=0, le=1)]) -> pd.DataFrame:
+        return self._frame(self.values[:, self.weights[0].cumsum()[:-1].searchsorted(q)])
+
+
 def _quantile_curves(model: QuantileModel, loader: Loader, horizon: int) -> Paths:
     parts = []
     for _, batch in loader.batches(WINDOWS_PER_BATCH, "Forecasting"):
         parts.append(model.quantiles(model.encode(batch.values, batch))[..., :horizon].cpu().numpy())
         refuse_non_finite(np.isfinite(parts[-1]).all((1, 2)), batch, "forecast")
     values, masses = np.concatenate(parts), np.diff([0, *map(np.mean, pairwise(model.levels)), 1])
-    return Paths(values, np.broadcast_to(masses, values.shape[:2]), loader.windows.index)
+    return _QuantileCurves(values, np.broadcast_to(masses, values.shape[:2]), loader.windows.index)
 
 
 @torch.no_grad()
@@ -81,7 +89,7 @@ def sample(
     """Draw futures of `horizon` steps, by default the model's. The other arguments are as in `expect`.
 
     Every path is kept, so more than a billion values are refused. A model that gives quantiles has no paths. Its
-    result holds each level's forecast in their place, weighted so that `quantile` returns the nearest level's.
+    result holds each level's forecast in their place, and `quantile` returns the nearest level's.
     """
     model = frozen(model, device)
     horizon = horizon or model.horizon

@@ -18,7 +18,7 @@ from advbook.forecast.models.base import Loader, like
 from advbook.forecast.models.smoothing import with_noise
 from advbook.forecast.threats.norms import norm_for
 from advbook.forecast.threats.threat_model import ThreatModel
-from advbook.forecast.training.pretrained import Trainable, scaled_median
+from advbook.forecast.training.pretrained import Trainable, scaled_quantiles
 
 _UPDATES_PER_CHECK = 8  # a check attacks as many windows as this many updates
 
@@ -65,8 +65,8 @@ class AdversarialTraining(Settings):
     """For `harden`: attack the model at every update, and add the shift of its forecast to the loss.
 
     Each attack moves one step of the horizon, chosen at random, up or down: for prices the return up to that
-    step. On Chronos-Bolt it moves the total of the median forecast. The shift's weight in the loss rises or falls
-    until the shift is the wanted share of what it was.
+    step. On Chronos-Bolt it moves the total of one random quantile's forecast. The shift's weight in the loss
+    rises or falls until the shift is the wanted share of what it was.
 
     Attributes:
         epsilon: the attack's budget, in the units of `norm`.
@@ -140,7 +140,9 @@ class _AdversarialRegime(Regime):
         gaps = (~model.domain.movable(loader.windows[rows].exact())).sum(-1)
         batch = loader[rows[gaps.argsort(kind="stable")[:count]]]
         if isinstance(model, ChronosBolt):
-            noise, steps = batch.values.new_empty(count, 0), np.full(model.horizon, 1 / model.horizon)
+            # Any level, or the model would spoil its median alone, and leave the others as easy to move.
+            levels = np.eye(len(model.levels))[rng.integers(len(model.levels), size=count)]
+            noise, steps = batch.values.new_empty(count, 0), levels.repeat(model.horizon, 1) / model.horizon
         else:
             keys = rng.integers(2**63, size=count, dtype=np.uint64)
             noise = model.likelihood.noise(uniform(keys, 1, model.horizon).to(batch.values))
@@ -189,8 +191,8 @@ class _AdversarialRegime(Regime):
 def _weighted_forecast(
     model: Trainable, batch: Batch, history: Tensor, noise: Tensor, weights: Tensor
 ) -> Tensor:
-    """The forecast `(W,)` summed over the steps with `weights` `(W, H)`, over the last price or the clean scale."""
+    """The forecast `(W,)` summed with `weights` for its steps, over the last price or the clean scale."""
     if isinstance(model, ChronosBolt):
-        return (scaled_median(model, batch, history) * weights).sum(-1)
+        return (scaled_quantiles(model, batch, history) * weights).sum(-1)
     paths = model.simulate_controlled(model.encode(history, batch), noise)[:, 0]
     return (paths * weights).sum(-1) / (history[:, -1] if model.domain == PRICES else model.scale(batch))

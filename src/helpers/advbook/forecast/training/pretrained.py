@@ -25,6 +25,6 @@ def pinball_losses(model: ChronosBolt, batch: Batch, shown: Tensor) -> tuple[Ten
     return losses / shown.new_tensor(batch.spread()), ~truth.isnan()
 
 
-def scaled_median(model: ChronosBolt, batch: Batch, history: Tensor) -> Tensor:
-    """The median forecast `(W, H)` from `history`."""
-    return model.at(model.encode(history, batch), [0.5])[:, 0] / history.new_tensor(batch.spread())
+def scaled_quantiles(model: ChronosBolt, batch: Batch, history: Tensor) -> Tensor:
+    """Each level's forecast from `history`, one after the other: `(W, levels * H)`."""
+    return model.quantiles(model.encode(history, batch)).flatten(1) / history.new_tensor(batch.spread())
