@@ -76,7 +76,9 @@ def test_a_solution_is_folded_until_it_is_asked_for(site, visit):
 
 
 @LOOKS
-@pytest.mark.parametrize("chapter", ["04_trading_attacks", "05_electricity", "06_constrained_tabular"])
+@pytest.mark.parametrize(
+    "chapter", ["04_trading_attacks", "05_electricity", "06_constrained_tabular", "08_todays_forecasters"]
+)
 def test_a_slider_shows_each_budgets_input_and_answer_with_no_server(
     chromium, html, visit, chapter, screen, theme
 ):

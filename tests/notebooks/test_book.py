@@ -76,6 +76,10 @@ def test_a_chapter_shows_captioned_figures_and_solutions_that_ran(html, path):
     assert all('class="cell_output' in solution for solution in solutions)
 
 
+def test_chapter_8_attacks_bolt_where_it_was_fetched(bolt, html):
+    assert "This machine lacks Bolt" not in (html / "notebooks/08_todays_forecasters.html").read_text("utf-8")
+
+
 @each(CHAPTERS + PAGES)
 def test_a_notebook_ran_without_a_warning_or_a_nan(html, path):
     (executed,) = (Path(os.environ["ADVBOOK_CACHE"]) / "chapters").glob(f"{path.stem}-*.ipynb")

@@ -4,6 +4,7 @@ import html
 import json
 import math
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import partial
@@ -51,6 +52,7 @@ def start(
     """Check a chapter's parameters, and make a cell that ends in a Figure show it in the book's style."""
     run = Run(profile, data_dir, seed, device, scheduler)
     if shell := get_ipython():
+        warnings.filterwarnings("ignore", "IProgress not found")  # from libraries that import tqdm.auto
         shell.run_line_magic("matplotlib", "inline")
     mpl.rcParams.update(STYLE)
     return run

@@ -34,7 +34,7 @@ def standings(table: pd.DataFrame, references: pd.DataFrame) -> Figure:
 
 def transfers(table: pd.DataFrame) -> Figure:
     """The `share` of each `victim`'s own shift that the attack on each `surrogate` gives it."""
-    names, figure = table["victim"].unique(), canvas.blank(3.6, canvas.NARROW)
+    names, figure = table["victim"].unique(), canvas.blank(1 + 0.35 * table["victim"].nunique())
     shares = table.pivot(index="surrogate", columns="victim", values="share").loc[names, names]
     axis = figure.add_subplot()
     sns.heatmap(

@@ -190,9 +190,7 @@ class Chronos2(Chronos):
 
 def _loaded(name: str) -> Any:
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook without widgets
-            from chronos import BaseChronosPipeline
+        from chronos import BaseChronosPipeline
     except ImportError as error:
         raise InputError("from_chronos needs the chronos extra: pip install 'advbook[chronos]'.") from error
     try:
