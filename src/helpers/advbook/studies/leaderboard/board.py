@@ -1,10 +1,12 @@
 """The leaderboard: each model's error against the worst shift of its forecast."""
 
 from collections.abc import Sequence
+from inspect import signature
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from torch import nn
 
 from advbook import forecast
 from advbook.core.checks import check
@@ -19,13 +21,21 @@ from advbook.studies.run import Run
 BUDGETS = (0.3, 3.0)
 
 
-def _series_errors(case: Case, model: forecast.Model) -> pd.DataFrame:
-    return case.errors(model).groupby("series", sort=False)["value"].mean().reset_index()
+def _series_errors(case: Case, model: forecast.Model, median: bool = False) -> pd.DataFrame:
+    return case.errors(model, median).groupby("series", sort=False)["value"].mean().reset_index()
 
 
-def measure(entrant: Entrant, case: Case) -> Tables:
+def _takes_a_case(entrant: Entrant) -> bool:
+    try:
+        signature(entrant).bind(None)
+    except TypeError:
+        return False
+    return not isinstance(entrant, forecast.Model | nn.Module)
+
+
+def measure(entrant: Entrant, case: Case, median: bool = False) -> Tables:
     """The `errors` of each series, and the `shifts` of each attacked window in its worse direction."""
-    model = entrant(case)
+    model = entrant(case.before_test())
     if not isinstance(model, forecast.Model):
         raise InputError(f"The function must return a forecaster, not a {type(model).__name__}.")
     if model.context != case.context:
@@ -38,14 +48,14 @@ def measure(entrant: Entrant, case: Case) -> Tables:
         for direction in ("up", "down")
     )
     worst = up.assign(value=np.maximum(up["value"], -down["value"]))
-    return {"errors": _series_errors(case, model), "shifts": worst}
+    return {"errors": _series_errors(case, model, median), "shifts": worst}
 
 
 def full_study(run: Run) -> Tables:
-    """Every entrant on every data set."""
+    """Every entrant on every data set, scored by its median. Only DeepAR's is not the forecast that is attacked."""
     entrants, cases = installed(ENTRANTS), {data: load(run) for data, load in CASES.items()}
     return run.tables(
-        Task(measure, entrant, case).labelled(data=data, model=name)
+        Task(measure, entrant, case, median=True).labelled(data=data, model=name)
         for data, case in cases.items()
         for name, entrant in entrants.items()
     )
@@ -91,7 +101,11 @@ def with_model(
     """
     if check("name", name, str) in ENTRANTS:
         raise InputError(f"The leaderboard already has a model called {name!r}. Choose another name.")
-    if not callable(entrant) or isinstance(entrant, forecast.Model):
+    if not name.strip():
+        raise InputError("Give the model a name that is not blank.")
+    if not data:
+        raise InputError(f"data must name at least one of {', '.join(CASES)}.")
+    if not _takes_a_case(entrant):
         raise InputError("Give a function that takes a case and returns the forecaster for its data.")
     loaders = {one: choose("data", one, CASES) for one in ([data] if isinstance(data, str) else data)}
     stored = {kind: results.read(f"leaderboard_{kind}") for kind in ("errors", "shifts")}

@@ -13,6 +13,7 @@ from advbook.core.storage.digests import digest
 from advbook.data.datasets.electricity import load_electricity, victoria
 from advbook.data.datasets.prices import load_prices
 from advbook.data.datasets.ridership import load_ridership
+from advbook.forecast.models.base import QuantileModel
 from advbook.studies.run import Run
 
 CONTEXT = 168
@@ -25,7 +26,7 @@ class Case:
     """One data set. A model may learn from `training`, reads `context` values, and forecasts `horizon` steps.
 
     Attributes:
-        history: times by series, with no gap. It runs past `training`.
+        history: times by series, with no gap. It runs past `training`, except in the case that a model is built from.
         season: the steps in its main cycle, or 1 if it has none.
         scored: the series and origins on which accuracy is measured. They all follow `training`.
         attacked: some of those.
@@ -72,12 +73,16 @@ class Case:
         """The unit of every budget, shift and error: the standard deviation of the last `CONTEXT` readings."""
         return self.values(windows, 1 - CONTEXT, 0).std(1)
 
-    def errors(self, model: forecast.Model) -> pd.DataFrame:
-        """For each scored window, the mean absolute error of the median forecast, as its `value`."""
+    def errors(self, model: forecast.Model, median: bool = False) -> pd.DataFrame:
+        """For each scored window, as its `value`, the mean absolute error of the forecast that `attack` moves.
+
+        That is the mean of the paths, or a quantile model's median. `median` scores the median of any model.
+        """
         paths = forecast.sample(
             model, self.history, self.horizon, origins=self.scored, samples=200, **self.run.options
         )
-        error = np.abs(paths.quantile(0.5)[self.scored].T - self.values(self.scored, 1, self.horizon))
+        centre = paths.quantile(0.5) if median or isinstance(model, QuantileModel) else paths.mean()
+        error = np.abs(centre[self.scored].T - self.values(self.scored, 1, self.horizon))
         return (error.mean(axis=1) / self.spread(self.scored)).rename("value").reset_index()
 
     def attack(self, model: forecast.Model, **options: Any) -> forecast.AttackResult:
@@ -89,6 +94,10 @@ class Case:
         """An attack's table, with the shift of the horizon's mean as its `value`."""
         spread = self.spread(pd.MultiIndex.from_frame(table[["series", "origin"]]))
         return table[["series", "origin", "epsilon"]].assign(value=table["shift"] / self.horizon / spread)
+
+    def before_test(self) -> "Case":
+        """This case with copies of `training` for data, so that a model can neither read nor change its test."""
+        return replace(self, history=self.training.copy(), training=self.training.copy())
 
     def first(self, count: int) -> "Case":
         """This case, with at most `count` attacked windows."""
