@@ -94,8 +94,10 @@ def _with_context(case: Case) -> pd.DataFrame:
     """Chronos rescales its input, so dividing each window by its unit makes a budget the same for any context."""
     model, windows = chronos(BOLT_TINY, case), case.attacked
     scaled = pd.DataFrame((case.values(windows, 1 - case.context, 0) / case.spread(windows)[:, None]).T)
-    options = {"direction": "down", "norm": "absolute_l2", "epsilons": BUDGETS} | case.run.options
-    found = forecast.attack(model, scaled, forecast.Total(case.horizon), **options).table
+    total, options = forecast.Total(case.horizon), case.run.options
+    found = forecast.attack(
+        model, scaled, total, direction="down", norm="absolute_l2", epsilons=BUDGETS, **options
+    ).table
     falls = found.assign(measure="shift", unit=found["series"], value=-found["shift"] / case.horizon)
     errors = case.errors(model).assign(measure="error", unit=lambda rows: rows.index, epsilon=0.0)
     return pd.concat([falls, errors])[["measure", "epsilon", "unit", "value"]]
