@@ -1,5 +1,8 @@
 import itertools
 import time
+from contextlib import nullcontext
+from itertools import count
+from types import SimpleNamespace
 
 import highspy
 import numpy as np
@@ -395,3 +398,13 @@ def test_other_models_are_refused(model, cause):
 def test_the_time_must_be_positive(seconds):
     with pytest.raises(InputError, match="seconds"):
         statuses(lambda x: x[:, 0] - 2, 0.1, seconds=seconds)
+
+
+@pytest.mark.parametrize(("seconds", "finishes"), [(1e6, True), (300, False)])
+def test_the_solver_starts_no_round_of_cuts_that_may_outlast_its_time(seconds, finishes, monkeypatch):
+    program, weights = Program(), np.random.default_rng(0).integers(10, 100, 12)
+    program.zero(sum((program.variable(0, 1, whole=True) * 2 * one for one in weights), Linear(-601)))
+    clock = SimpleNamespace(monotonic=count(0, 100).__next__)  # each step seems to take 100 seconds
+    monkeypatch.setattr("advbook.tabular.exact.program.time", clock)
+    with pytest.raises(Infeasible) if finishes else nullcontext():  # an even sum is never 601
+        Solver(program, seconds).search(Linear(0), lambda _: False)

@@ -9,6 +9,7 @@ from scipy import sparse
 
 SAFETY = 1e-6  # widens each bound that comes from the solver: ten times its tolerance
 MOST_STEPS = 2_000  # an integer with more values in reach is taken for a real, which only helps the attacker
+CUTS_OVER_LP = 5  # a round of cuts can take about this many times as long as the linear program before it
 _Status = highspy.HighsModelStatus
 
 
@@ -172,14 +173,20 @@ class Solver:
         self, objective: Linear, accept: Callable[[np.ndarray], bool], nodes: int = highspy.kHighsIInf
     ) -> None:
         """Branch and bound, until `accept` takes the variables of a solution, none is better, or `nodes` are spent."""
-        accepted = [False]
+        accepted, last_look = [False], [time.monotonic()]
+
+        def look(event: highspy.HighsCallbackEvent) -> None:
+            # HiGHS ignores the clock during a round of cuts at the root, so start none that may not end in time.
+            before, last_look[0] = last_look[0], time.monotonic()
+            ends = last_look[0] + CUTS_OVER_LP * (last_look[0] - before)
+            event.interrupt(accepted[0] or (ends > self.deadline and not event.data_out.mip_node_count))
 
         def found(event: highspy.HighsCallbackEvent) -> None:
             accepted[0] = accepted[0] or accept(self.origin + self.unit * event.data_out.mip_solution)
 
         self.highs.changeColsIntegrality(len(self.unit), self.everything, self.whole.astype(np.uint8))
         self.highs.cbMipSolution.subscribe(found)
-        self.highs.cbMipInterrupt.subscribe(lambda event: event.interrupt(accepted[0]))
+        self.highs.cbMipInterrupt.subscribe(look)
         self._run(objective, mip_max_nodes=nodes)
         if not self.whole.any() and self.highs.getModelStatus() == _Status.kOptimal:
             accept(self.point)  # a linear program makes no callback
