@@ -21,8 +21,8 @@ from advbook.studies.run import Run
 BUDGETS = (0.3, 3.0)
 
 
-def _series_errors(case: Case, model: forecast.Model, median: bool = False) -> pd.DataFrame:
-    return case.errors(model, median).groupby("series", sort=False)["value"].mean().reset_index()
+def _series_errors(case: Case, model: forecast.Model) -> pd.DataFrame:
+    return case.errors(model).groupby("series", sort=False)["value"].mean().reset_index()
 
 
 def _takes_a_case(entrant: Entrant) -> bool:
@@ -33,7 +33,7 @@ def _takes_a_case(entrant: Entrant) -> bool:
     return not isinstance(entrant, forecast.Model | nn.Module)
 
 
-def measure(entrant: Entrant, case: Case, median: bool = False) -> Tables:
+def measure(entrant: Entrant, case: Case) -> Tables:
     """The `errors` of each series, and the `shifts` of each attacked window in its worse direction."""
     model = entrant(case.before_test())
     if not isinstance(model, forecast.Model):
@@ -48,14 +48,14 @@ def measure(entrant: Entrant, case: Case, median: bool = False) -> Tables:
         for direction in ("up", "down")
     )
     worst = up.assign(value=np.maximum(up["value"], -down["value"]))
-    return {"errors": _series_errors(case, model, median), "shifts": worst}
+    return {"errors": _series_errors(case, model), "shifts": worst}
 
 
 def full_study(run: Run) -> Tables:
-    """Every entrant on every data set, scored by its median. Only DeepAR's is not the forecast that is attacked."""
+    """Every entrant on every data set."""
     entrants, cases = installed(ENTRANTS), {data: load(run) for data, load in CASES.items()}
     return run.tables(
-        Task(measure, entrant, case, median=True).labelled(data=data, model=name)
+        Task(measure, entrant, case).labelled(data=data, model=name)
         for data, case in cases.items()
         for name, entrant in entrants.items()
     )

@@ -73,15 +73,15 @@ class Case:
         """The unit of every budget, shift and error: the standard deviation of the last `CONTEXT` readings."""
         return self.values(windows, 1 - CONTEXT, 0).std(1)
 
-    def errors(self, model: forecast.Model, median: bool = False) -> pd.DataFrame:
+    def errors(self, model: forecast.Model) -> pd.DataFrame:
         """For each scored window, as its `value`, the mean absolute error of the forecast that `attack` moves.
 
-        That is the mean of the paths, or a quantile model's median. `median` scores the median of any model.
+        That is the mean of the paths, or a quantile model's median.
         """
         paths = forecast.sample(
             model, self.history, self.horizon, origins=self.scored, samples=200, **self.run.options
         )
-        centre = paths.quantile(0.5) if median or isinstance(model, QuantileModel) else paths.mean()
+        centre = paths.quantile(0.5) if isinstance(model, QuantileModel) else paths.mean()
         error = np.abs(centre[self.scored].T - self.values(self.scored, 1, self.horizon))
         return (error.mean(axis=1) / self.spread(self.scored)).rename("value").reset_index()
 
