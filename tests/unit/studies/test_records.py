@@ -31,7 +31,7 @@ def test_record_needs_neither_jupyter_nor_dask_and_says_how_each_table_was_made(
         ([], "Name at least one of the studies prices, "),
         (["buy_sell", "buy_sel"], "not 'buy_sel'"),
         (["buy_sell", "--profile", "quick"], "Give --out"),
-        (["authors_electricity", "--profile", "quick", "--out", "."], "Give a data_dir that has"),
+        (["authors_electricity", "--profile", "quick", "--out", "."], "Give a --data-dir that has"),
     ],
 )
 def test_record_names_what_is_wrong_before_it_works(words, message, capsys, tmp_path, monkeypatch):
