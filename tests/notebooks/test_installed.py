@@ -96,7 +96,7 @@ def audit(tmp_path):
         assert (tmp_path / "ran_in").read_text().splitlines() == [str(prefix), str(package / "__init__.py")]
         page = (tmp_path / "report/report.html").read_text(encoding="utf-8")
         assert page.index('class="verdict') < page.index("<figure")
-        assert page.count("<figcaption>") == page.count("<img alt=") > 0
+        assert 2 * page.count("<figcaption>") == page.count("<img alt=") > 0  # one is for a phone
         assert "<b>$x$" not in page and "&lt;b&gt;$x$" in page
         return json.loads((tmp_path / "report/summary.json").read_text())
 

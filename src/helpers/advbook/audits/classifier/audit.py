@@ -52,7 +52,7 @@ class ClassifierAudit(Audit, Findings):
         verdict: The conclusion in words: a headline, and then a line for each paragraph.
         summary: The content of `summary.json`, as plain dicts, lists, numbers and text.
         confirmation (list): The further rounds of attack that a pass needs.
-        advice: Where the model is exposed and what would help, with `sentences` that say it. Or None.
+        advice (object): Where the model is exposed and what would help, with `sentences` that say it. Or None.
     """
 
     @cached_property
