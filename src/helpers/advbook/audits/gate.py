@@ -60,9 +60,8 @@ def paired(values: pd.Series, other: pd.Series, better: Better, cluster: str | N
     terms = pd.DataFrame({"all": 0, "change": change, "unit": units})
     low, high = mean_and_interval(terms, ["all"], "change", "unit").loc[0, ["low", "high"]]
     if both.isin((0, 1)).all(axis=None):
-        up, down = (((change == sign).sum() + 1) / (count + 2) for sign in (1, -1))
-        error = scipy.special.ndtri(0.975) * np.sqrt((up + down - (up - down) ** 2) / (count + 2))
-        low, high = np.clip([np.fmin(low, up - down - error), np.fmax(high, up - down + error)], -1, 1)
+        shares = overlapping(both["new"], both["old"], better)
+        low, high = np.clip([np.fmin(low, shares.low), np.fmax(high, shares.high)], -1, 1)
     return _difference(both["new"].mean(), both["old"].mean(), low, high, count, better)
 
 
